@@ -1,0 +1,61 @@
+"""How one server speaks one revision. What depends on these two alone is worked out once."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from . import _envelope
+from ._descriptions import ServerInfo
+from ._errors import RpcError
+from ._json import encode
+from ._limits import Limits
+from ._revisions import Revision
+from ._schemas import Validator
+from ._wire import to_wire
+
+if TYPE_CHECKING:
+    from ._sealing import Sealer
+
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+
+
+class Dialect:
+    def __init__(
+        self,
+        revision: Revision,
+        info: ServerInfo,
+        limits: Limits,
+        validator: Validator,
+        sealer: "Sealer | None",
+        logs: bool,
+    ) -> None:
+        self.revision = revision
+        self.info = info
+        self.limits = limits
+        self.validator = validator
+        self.sealer = sealer
+        self.logs = logs
+
+    @cached_property
+    def introduction(self) -> dict[str, Any]:
+        return to_wire(self.info, self.revision)
+
+    @cached_property
+    def _stamp(self) -> bytes:
+        return encode({"resultType": "complete", "_meta": {SERVER_INFO: self.introduction}})[1:-1]
+
+    def result(self, members: dict[str, Any], kind: str = "complete") -> bytes:
+        """An encoded result, with what the revision adds to every one."""
+        if not self.revision.stateless:
+            return encode(members)
+        if kind == "complete" and "_meta" not in members:
+            return _envelope.prepend(self._stamp, encode(members))
+        meta = {SERVER_INFO: self.introduction, **members.get("_meta", {})}
+        return encode({"resultType": kind, **members, "_meta": meta})
+
+    def cache_hints(self, ttl_ms: int, cache_scope: str) -> dict[str, Any]:
+        return {} if "*.ttlMs" in self.revision.lacks else {"ttlMs": ttl_ms, "cacheScope": cache_scope}
+
+    def error(self, error: RpcError) -> RpcError:
+        """The error as this revision can say it."""
+        code = self.revision.error_code(error.code)
+        return error if code == error.code else RpcError(code, error.message, error.data)

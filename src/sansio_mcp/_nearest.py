@@ -1,0 +1,67 @@
+"""The nearest form of a value, for a revision that lacks its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+from attrs import evolve
+
+from ._content import AudioContent, BlobResourceContents, EmbeddedResource, ResourceLink, TextContent
+from ._descriptions import Tool, ToolAnnotations
+from ._json import JsonObject
+from ._results import ToolResult
+
+
+def _audio_as_blob(audio: AudioContent) -> EmbeddedResource:
+    contents = BlobResourceContents("audio:embedded", audio.data, mime_type=audio.mime_type)
+    return EmbeddedResource(contents, annotations=audio.annotations)
+
+
+def _link_as_text(link: ResourceLink) -> TextContent:
+    return TextContent(f"{link.name}: {link.uri}", annotations=link.annotations)
+
+
+def _title_as_annotation(tool: Tool) -> Tool:
+    if tool.title is None:
+        return tool
+    return evolve(tool, annotations=evolve(tool.annotations or ToolAnnotations(), title=tool.title))
+
+
+def _only_object_schema(tool: Tool) -> Tool:
+    fits = tool.output_schema is None or tool.output_schema.get("type") == "object"
+    return tool if fits else evolve(tool, output_schema=None)
+
+
+def _structure_as_text(result: ToolResult) -> ToolResult:
+    if result.structured_content is None:
+        return result
+    content = result.content or ToolResult.structured(result.structured_content).content
+    return evolve(result, content=content, structured_content=None)
+
+
+def _only_object_structure(result: Any) -> Any:
+    return result if isinstance(result.structured_content, dict) else _structure_as_text(result)
+
+
+def _booleans_as_schemas(tool: Tool) -> Tool:
+    def rewritten(schema: JsonObject) -> JsonObject:
+        properties = schema.get("properties", {})
+        spelt_out: JsonObject = {
+            name: {} if each else {"not": {}} for name, each in properties.items() if type(each) is bool
+        }
+        return {**schema, "properties": {**properties, **spelt_out}} if spelt_out else schema
+
+    output_schema = tool.output_schema and rewritten(tool.output_schema)
+    return evolve(tool, input_schema=rewritten(tool.input_schema), output_schema=output_schema)
+
+
+# The class's name, the feature of the revisions' table, and what to do without it.
+NEAREST: list[tuple[str, str, Callable[[Any], Any]]] = [
+    ("AudioContent", "AudioContent", _audio_as_blob),
+    ("ResourceLink", "ResourceLink", _link_as_text),
+    ("Tool", "*.title", _title_as_annotation),
+    ("Tool", "output of any type", _only_object_schema),
+    ("Tool", "boolean property schemas", _booleans_as_schemas),
+    ("ToolResult", "ToolResult.structuredContent", _structure_as_text),
+    ("ToolResult", "output of any type", _only_object_structure),
+    ("ToolResultContent", "output of any type", _only_object_structure),
+]

@@ -1,0 +1,120 @@
+"""Fills in a request from its params, against the published lists. What fails here reaches no work method."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ._descriptions import Prompt, Resource, ResourceTemplate
+from ._envelope import optional, required
+from ._errors import ResourceNotFound, ToolError, excerpt, invalid_params, quoted
+from ._events import Reply, Request
+from ._json import JsonObject
+from ._listing import listing
+from ._requests import CallTool, GetCompletions, GetPrompt, ReadResource, without_nulls
+from ._server import Server
+from ._stream import Stream
+from ._uris import fold_case, tidy
+
+
+def call_tool(stream: Stream, request: CallTool, params: JsonObject) -> Reply | None:
+    request.name = required(params, "name", str)
+    request.arguments = optional(params, "arguments", dict) or {}
+    if (tool := stream.server.find_tool(request.name)) is None:
+        raise invalid_params(f"'name' is no tool of this server: {quoted(request.name)}")
+    check_arguments, request._check_output = tool._checks(stream.server.validator)
+    if problem := check_arguments(request.arguments):
+        # A result and not an error, so that the model sees it and can mend its call.
+        return request.fail(ToolError(f"Invalid arguments for tool {tool.name!r}: {excerpt(problem, 500)}"))
+    return _take_answers(request, params)
+
+
+def read_resource(stream: Stream, request: ReadResource, params: JsonObject) -> Reply | None:
+    uri = required(params, "uri", str)
+    if (found := find_resource(stream.server, uri)) is None:
+        raise ResourceNotFound(uri)
+    if isinstance(found, Resource):
+        request.uri = found.uri
+    else:
+        request.uri = uri
+        request.template, request.variables = found
+    return _take_answers(request, params)
+
+
+def find_resource(server: Server, uri: str) -> Resource | tuple[ResourceTemplate, dict[str, Any]] | None:
+    resources = listing(server.application.resources(), Resource)
+    if resource := resources.find(uri):
+        return resource
+    if len(uri) > server.limits.uri_length:
+        raise invalid_params(f"'uri' is over the limit of {server.limits.uri_length} characters")
+    if excerpt(uri, len(uri)) != uri:  # A lone surrogate: no result could name this URI.
+        return None
+    tidy_uri = tidy(uri)
+    if resource := resources.by_canonical_uri.get(fold_case(tidy_uri)):
+        return resource
+    for template in listing(server.application.resource_templates(), ResourceTemplate):
+        if (variables := template._match(tidy_uri)) is not None:
+            return template, variables
+    return None
+
+
+def get_prompt(stream: Stream, request: GetPrompt, params: JsonObject) -> Reply | None:
+    request.arguments = _strings(params, "")
+    prompt = _find_prompt(stream.server, params, "")
+    request.name = prompt.name
+    for argument in prompt.arguments:
+        if argument.required and argument.name not in request.arguments:
+            raise invalid_params(f"'arguments.{argument.name}' is missing: prompt {prompt.name!r} requires it")
+    return _take_answers(request, params)
+
+
+def get_completions(server: Server, request: GetCompletions, params: JsonObject) -> None:
+    ref, argument = required(params, "ref", dict), required(params, "argument", dict)
+    request.argument = required(argument, "name", str, "argument.")
+    request.value = required(argument, "value", str, "argument.")
+    request.arguments = _strings(optional(params, "context", dict) or {}, "context.")
+    match required(ref, "type", str, "ref."):
+        case "ref/prompt":
+            request.target = prompt = _find_prompt(server, ref, "ref.")
+            names = tuple(each.name for each in prompt.arguments)
+        case "ref/resource":
+            uri = required(ref, "uri", str, "ref.")
+            if (template := listing(server.application.resource_templates(), ResourceTemplate).find(uri)) is None:
+                raise invalid_params(f"'ref.uri' is no template of this server: {quoted(uri)}")
+            request.target, names = template, template.variables
+        case _:
+            raise invalid_params("'ref.type' must be 'ref/prompt' or 'ref/resource'")
+    if request.argument not in names:
+        raise invalid_params(f"'argument.name' is no argument of {request.target.name!r}: {quoted(request.argument)}")
+
+
+def _find_prompt(server: Server, members: JsonObject, within: str) -> Prompt:
+    name = required(members, "name", str, within)
+    if (prompt := listing(server.application.prompts(), Prompt).find(name)) is None:
+        raise invalid_params(f"'{within}name' is no prompt of this server: {quoted(name)}")
+    return prompt
+
+
+def _strings(members: JsonObject, within: str) -> Mapping[str, str]:
+    arguments = without_nulls(optional(members, "arguments", dict, within) or {})
+    for name, value in arguments.items():
+        if type(value) is not str:
+            raise invalid_params(f"{quoted(f'{within}arguments.{name}')} must be a string")
+    return arguments
+
+
+def _take_answers(request: Request, params: JsonObject) -> Reply | None:
+    """On a stateless revision, a request may be the retry of one that was answered with questions."""
+    if ("requestState" not in params and "inputResponses" not in params) or not request._dialect.revision.stateless:
+        return None
+    responses = without_nulls(optional(params, "inputResponses", dict) or {})
+    if (sealed := optional(params, "requestState", str)) is None:
+        request._early_answers = responses
+        return None
+    round = request._unseal(sealed)
+    if round.questions.keys() <= responses.keys():
+        request._resume(round, responses, "inputResponses.")
+        return None
+    # Multi round-trip requests, "Error Handling": ask again rather than fail. Where a question was
+    # not sealed whole, only the application can put it again, so the request starts over.
+    if all("params" in question for question in round.questions.values()):
+        return request._input_required(round, sealed)
+    return None

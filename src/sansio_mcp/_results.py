@@ -1,0 +1,111 @@
+"""What work methods return."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from attrs import field, frozen, validators
+
+from ._content import BlobResourceContents, Content, Role, TextContent, TextResourceContents, as_tuple
+from ._json import JsonObject, encode
+
+if TYPE_CHECKING:
+    from ._questions import Question
+
+CacheScope = Literal["private", "public"]
+
+
+@frozen
+class ToolResult:
+    """What a tool gives the model. A successful one is checked against the tool's output schema."""
+
+    content: tuple[Content, ...] = field(converter=as_tuple)
+    structured_content: Any = field(default=None, kw_only=True)
+    is_error: bool = field(default=False, kw_only=True)
+    meta: JsonObject | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def text(cls, text: str, is_error: bool = False) -> Self:
+        """One block of text."""
+        return cls((TextContent(text),), is_error=is_error)
+
+    @classmethod
+    def structured(cls, value: Any) -> Self:
+        """A JSON value, and the same as text for clients that read only that."""
+        return cls((TextContent(encode(value).decode()),), structured_content=value)
+
+
+@frozen
+class ResourceResult:
+    """What a resource holds, and how long a 2026-07-28 client may keep it."""
+
+    contents: tuple[TextResourceContents | BlobResourceContents, ...] = field(converter=as_tuple)
+    ttl_ms: int = field(default=0, validator=validators.ge(0), kw_only=True)
+    cache_scope: CacheScope = field(default="private", kw_only=True)
+    meta: JsonObject | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def text(
+        cls, uri: str, text: str, *, mime_type: str | None = None, ttl_ms: int = 0, cache_scope: CacheScope = "private"
+    ) -> Self:
+        """One text."""
+        return cls((TextResourceContents(uri, text, mime_type=mime_type),), ttl_ms=ttl_ms, cache_scope=cache_scope)
+
+    @classmethod
+    def blob(
+        cls,
+        uri: str,
+        data: bytes,
+        *,
+        mime_type: str | None = None,
+        ttl_ms: int = 0,
+        cache_scope: CacheScope = "private",
+    ) -> Self:
+        """One run of bytes."""
+        return cls((BlobResourceContents(uri, data, mime_type=mime_type),), ttl_ms=ttl_ms, cache_scope=cache_scope)
+
+
+def _as_block(content: Content | str) -> Content:
+    return TextContent(content) if isinstance(content, str) else content
+
+
+@frozen
+class PromptMessage:
+    """One turn of a prompt. A string stands for a block of text."""
+
+    role: Role
+    content: Content = field(converter=_as_block)
+
+
+@frozen
+class PromptResult:
+    """A prompt, filled in."""
+
+    messages: tuple[PromptMessage, ...] = field(converter=as_tuple)
+    description: str | None = field(default=None, kw_only=True)
+    meta: JsonObject | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def text(cls, text: str, *, description: str | None = None) -> Self:
+        """One message from the user."""
+        return cls((PromptMessage("user", text),), description=description)
+
+
+@frozen
+class Completions:
+    """Suggestions for an argument, best first. Past 100, the first 100 are sent, with `hasMore`."""
+
+    values: tuple[str, ...] = field(converter=as_tuple)
+    total: int | None = field(default=None, kw_only=True)
+    has_more: bool = field(default=False, kw_only=True)
+
+
+@frozen
+class InputRequired:
+    """Asks the client something. The work method is then called again.
+
+    It finds an answer under each question's key in `request.answers`, and `state` (any JSON value)
+    in `request.state`. The client can read the state, but cannot change it.
+    """
+
+    questions: "Mapping[str, Question]"
+    state: Any = field(default=None, kw_only=True)

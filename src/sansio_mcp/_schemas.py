@@ -1,0 +1,80 @@
+"""JSON Schema: the default validator, and what MCP itself asks of a tool's schema."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from ._errors import excerpt, quoted
+from ._json import JsonObject, encode
+
+Check = Callable[[Any], str | None]
+"""Says what is wrong with a value, or returns None."""
+Validator = Callable[[JsonObject], Check]
+
+_HEADER = "x-mcp-header"
+_SCHEMAS_BY_NAME = ("patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+_HOLD_DATA = ("const", "default", "enum", "examples")
+
+
+def default_validator(schema: JsonObject) -> Check:
+    # By content, since a list method may build its tools anew for every request.
+    return _compile(encode(schema))
+
+
+@lru_cache(maxsize=256)
+def _compile(encoded_schema: bytes) -> Check:
+    import jsonschema_rs  # Here, because it takes a quarter of the start-up time.
+
+    # `offline`: MCP forbids fetching a $ref. `mask`: the messages would quote the value whole.
+    validate = jsonschema_rs.validator_for(json.loads(encoded_schema), offline=True, mask="the value").validate
+
+    def check(value: Any) -> str | None:
+        try:
+            validate(value)
+        except jsonschema_rs.ValidationError as error:
+            path = ".".join(map(str, error.instance_path))
+            return (f"{quoted(path)}: " if path else "") + excerpt(error.message, 300)
+        except UnicodeEncodeError:
+            return "a name or a string holds a lone surrogate"
+        return None
+
+    return check
+
+
+def header_parameters(schema: JsonObject) -> dict[str, tuple[str, ...]]:
+    """Each `x-mcp-header` name and the path of its argument. ValueError if one breaks the rules."""
+    found: dict[str, tuple[str, ...]] = {}
+    if _HEADER not in repr(schema):  # Much quicker than the walk, and nearly always the end of it.
+        return found
+    for subschema, path in _subschemas(schema, ()):
+        if _HEADER not in subschema:
+            continue
+        name, kind = subschema[_HEADER], subschema.get("type")
+        kinds = set(kind) - {"null"} if isinstance(kind, list) else {kind}
+        if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A):
+            raise ValueError(f"{_HEADER} {name!r} must be an HTTP token, such as 'Region'")
+        if name.lower() in map(str.lower, found):
+            raise ValueError(f"{_HEADER} {name!r} is used twice; case does not tell headers apart")
+        if not path:
+            raise ValueError(f"{_HEADER} {name!r} must be on a property reached through 'properties' alone")
+        if not kinds or not kinds <= {"string", "integer", "boolean"}:
+            raise ValueError(f"{_HEADER} {name!r} must be on a string, an integer or a boolean")
+        found[name] = path
+    return found
+
+
+def _subschemas(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[JsonObject, tuple[str, ...] | None]]:
+    """Each schema within this one, with its path if only `properties` lead to it."""
+    if isinstance(node, list | tuple):
+        for each in node:
+            yield from _subschemas(each, None)
+    elif isinstance(node, Mapping):
+        yield node, path
+        for keyword, value in node.items():
+            if keyword == "properties":
+                for name, each in value.items():
+                    yield from _subschemas(each, None if path is None else (*path, name))
+            elif keyword not in _HOLD_DATA:
+                yield from _subschemas(list(value.values()) if keyword in _SCHEMAS_BY_NAME else value, None)

@@ -1,0 +1,200 @@
+"""Runs a work method inside its scope, and turns whatever comes of it into a `Reply`."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from inspect import isasyncgenfunction, isawaitable, iscoroutine, unwrap
+from typing import Any
+
+from ._application import Application, Reporter
+from ._errors import INVALID_REQUEST, LocalProtocolError, RpcError, ToolError
+from ._events import NOTHING, Reply, Request
+
+Scope = Callable[[Request, Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
+ToThread = Callable[[Callable[[], Any]], Awaitable[Any]]
+
+
+class _ErrorResult(ToolError):
+    """Carries a result with `isError` through the scope, which must not commit."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("The tool returned a result with is_error=True")
+        self.reply = reply
+
+
+def is_known_async(scope: Scope | None) -> bool:
+    """True of `@asynccontextmanager` functions and async classes. Of other callables, only their result tells."""
+    return scope is not None and (isasyncgenfunction(unwrap(scope)) or hasattr(scope, "__aenter__"))
+
+
+def run(application: Application, scope: Scope | None, request: Request, reporter: Reporter, context: Any) -> Reply:
+    try:
+        if scope is None:
+            reply = _reply(request, getattr(application, request._work_method)(request, reporter, context))
+        else:
+            reply = _within(scope(request, context), application, request, reporter)
+        if reply._round is None or not _goes_on_at_once(request, reply):
+            return reply
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # SystemExit too: a tool that parses a command line may raise it.
+        return failed(request, error)
+    return run(application, scope, request, reporter, context)
+
+
+async def run_async(
+    application: Application,
+    scope: Scope | None,
+    request: Request,
+    reporter: Reporter,
+    context: Any,
+    to_thread: ToThread | None,
+) -> Reply:
+    try:
+        method = getattr(application, request._work_method)
+        if to_thread is not None and application.blocks(request):
+            reply = await _in_thread(application, scope, request, reporter, context, to_thread)
+        elif scope is None:
+            reply = _reply(request, await _awaited(method(request, reporter, context)))
+        else:
+            async with _Entered(scope(request, context)) as entered:
+                reply = _settle(request, await _awaited(method(request, reporter, entered.context)))
+        if reply._round is None or not _goes_on_at_once(request, reply):
+            return reply
+    except (Exception, SystemExit) as error:  # Any other may be a runtime's way to cancel.
+        return failed(request, error)
+    return await run_async(application, scope, request, reporter, context, to_thread)
+
+
+def failed(request: Request, error: BaseException) -> Reply:
+    try:
+        return error.reply if isinstance(error, _ErrorResult) else request.fail(error)
+    except LocalProtocolError as unsendable:
+        return request.fail(unsendable)
+
+
+async def _awaited(result: Any) -> Any:
+    return await result if isawaitable(result) else result
+
+
+def _reply(request: Request, result: object) -> Reply:
+    if iscoroutine(result):
+        result.close()
+        raise LocalProtocolError(
+            f"{request._work_method}() returned a coroutine where nothing can await it. Use an async adapter or "
+            "Server.handle_async(); if the method is a plain def, make blocks() return False for this request."
+        )
+    return request.reply(result)
+
+
+def _settle(request: Request, result: object) -> Reply:
+    """The reply, if the scope may commit. It must not when the client is told of an error, or of nothing."""
+    reply = _reply(request, result)
+    if request.cancelled:
+        raise RpcError(INVALID_REQUEST, "The request was cancelled")
+    if reply.error is not None:
+        raise reply.error
+    if reply._tool_failed:
+        raise _ErrorResult(reply)
+    return reply
+
+
+def _goes_on_at_once(request: Request, reply: Reply) -> bool:
+    """Whether the next round can start without the client, and if so starts it.
+
+    Answers that came with no state could not be checked until now, when their questions are known.
+    A round with no question goes to the client only where it is a result of its own.
+    """
+    round, answers, request._early_answers = reply._round, request._early_answers, NOTHING
+    assert round is not None
+    if not (round.questions.keys() <= answers.keys() if round.questions else reply._response is None):
+        return False
+    request._resume(round, answers, "inputResponses.")
+    return True
+
+
+def _within(manager: Any, application: Application, request: Request, reporter: Reporter) -> Reply:
+    if not hasattr(manager, "__enter__"):
+        raise LocalProtocolError(
+            f"The scope returned {manager!r}. It must return a context manager, and only async adapters "
+            "and Server.handle_async() can enter an async one."
+        )
+    with manager as context:
+        try:
+            return _settle(request, getattr(application, request._work_method)(request, reporter, context))
+        except BaseException as error:
+            failure = error
+            raise
+    raise failure  # The scope swallowed it, but there is still no result.
+
+
+class _Entered(AsyncExitStack):
+    """A scope of either kind, entered on the event loop. It cannot swallow a failure."""
+
+    def __init__(self, manager: Any) -> None:
+        super().__init__()
+        self._manager = manager
+
+    async def __aenter__(self) -> "_Entered":
+        if hasattr(self._manager, "__aenter__"):
+            self.context = await self.enter_async_context(self._manager)
+        else:
+            self.context = self.enter_context(self._manager)
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        await super().__aexit__(*details)
+
+
+async def _in_thread(
+    application: Application,
+    scope: Scope | None,
+    request: Request,
+    reporter: Reporter,
+    context: Any,
+    to_thread: ToThread,
+) -> Reply:
+    method = getattr(application, request._work_method)
+
+    def whole_run() -> Any:
+        """A plain scope is made here too: what it opens may belong to the thread that opened it."""
+        if scope is None:
+            return _reply(request, method(request, reporter, context))
+        manager = scope(request, context)
+        return manager if hasattr(manager, "__aenter__") else _within(manager, application, request, reporter)
+
+    outcome = scope(request, context) if scope and is_known_async(scope) else await to_thread(whole_run)
+    if isinstance(outcome, Reply):
+        return outcome
+
+    from queue import SimpleQueue  # As a lock: whoever holds the one token may use the scope.
+
+    token: SimpleQueue[None] = SimpleQueue()
+    token.put(None)
+
+    def method_alone() -> Any:
+        token.get_nowait()
+        try:
+            return method(request, reporter, entered.context)
+        finally:
+            token.put(None)
+
+    async with _Entered(outcome) as entered:
+        try:
+            result = await to_thread(method_alone)
+        except BaseException:
+            # `to_thread` may have been cancelled while the method runs on. If even this wait is cut
+            # short, the scope is never left, which is safer than leaving it under the method's feet.
+            exits = entered.pop_all()
+            await _take(token, to_thread)
+            entered.push_async_exit(exits)
+            raise
+        return _settle(request, result)
+
+
+async def _take(token: Any, to_thread: ToThread) -> None:
+    from queue import Empty
+
+    try:
+        token.get_nowait()
+    except Empty:
+        await to_thread(token.get)
