@@ -1,0 +1,25 @@
+"""Carries an application's announcements to every stream."""
+
+from collections.abc import Callable
+
+from sansio_mcp import Change
+
+
+class Changes:
+    """Give one to each adapter as `changes=`, and announce to all their streams from any thread."""
+
+    def __init__(self) -> None:
+        self._listeners: dict[object, Callable[[Change], object]] = {}
+
+    def announce(self, change: Change) -> None:
+        """Tells every stream of this process that has subscribed. It never waits for one."""
+        if not isinstance(change, Change):
+            raise TypeError(f'announce() takes ListChanged("tools") or ResourceUpdated(uri), not {change!r}.')
+        for listener in self._listeners.copy().values():
+            listener(change)
+
+    def listen(self, listener: Callable[[Change], object]) -> Callable[[], object]:
+        """For adapters: calls `listener`, which must not block, on the announcing thread. Returns how to stop."""
+        key = object()
+        self._listeners[key] = listener
+        return lambda: self._listeners.pop(key, None)

@@ -1,0 +1,51 @@
+"""Blocking files, and the process's own standard streams."""
+
+import os
+from functools import cache
+from typing import Any, BinaryIO
+
+READ_SIZE = 64 * 1024
+
+
+@cache
+def claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
+    """Takes private copies of descriptors 0 and 1, for good.
+
+    From then on a print goes to stderr, and a child process reads the null device, so neither touches
+    the wire. Nothing is flushed first or put back later: text in `sys.stdout`'s buffer goes to stderr too.
+    """
+    null = os.open(os.devnull, os.O_RDWR)  # First, so that it stands in for a closed stderr.
+    input, output = open(os.dup(0), "rb", buffering=0), open(os.dup(1), "wb", buffering=0)  # noqa: SIM115
+    os.dup2(null, 0)
+    os.dup2(2, 1)
+    if null > 2:
+        os.close(null)
+    if input.isatty():
+        os.write(2, b"This MCP server is waiting for JSON-RPC messages on stdin, one a line. A host should start it.\n")
+    return input, output
+
+
+def read_some(file: Any) -> bytes:
+    """Whatever has arrived. A buffered file's `read` would wait for all that was asked."""
+    return getattr(file, "read1", file.read)(READ_SIZE) or b""
+
+
+def write_all(file: Any, data: bytes) -> None:
+    while data:
+        written = file.write(data)
+        if not written:
+            raise OSError(f"The write cannot advance: it returned {written!r}")
+        data = data[written:]
+    file.flush()
+
+
+def note_failure(error: BaseException, doing: str) -> None:
+    """A peer that has gone is a quiet end. Anything else is worth a record."""
+    if not isinstance(error, ConnectionError):
+        log_failure(error, doing)
+
+
+def log_failure(error: BaseException, doing: str) -> None:
+    import logging  # Here, because start-up time counts.
+
+    logging.getLogger("sansio_mcp").error("Failed while %s", doing, exc_info=error)

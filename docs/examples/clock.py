@@ -1,0 +1,17 @@
+"""A whole MCP server: one tool, on stdio."""
+
+from datetime import UTC, datetime
+
+from sansio_mcp import Application, Server, ServerInfo, Tool, ToolResult
+from sansio_mcp_adapters import stdio
+
+
+class Clock(Application):
+    def tools(self):
+        return [Tool("now", "Returns the current UTC time.", {"type": "object", "additionalProperties": False})]
+
+    def call_tool(self, request, reporter, context):
+        return ToolResult.text(datetime.now(UTC).isoformat())
+
+
+stdio.serve(Server(ServerInfo("clock", "1.0.0"), Clock()))
