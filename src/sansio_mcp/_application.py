@@ -8,6 +8,7 @@ from typing import Any
 from ._descriptions import Prompt, Resource, ResourceTemplate, Tool
 from ._errors import LocalProtocolError, contain
 from ._events import Notification, Request
+from ._json import JsonObject
 from ._listing import listing
 from ._peer import LogLevel
 from ._requests import CallTool, GetCompletions, GetPrompt, ReadResource
@@ -102,6 +103,13 @@ class Application:
     ) -> Completions | Awaitable[Completions]:
         """Suggests values for an argument of a prompt or a template. By default there are none."""
         return Completions(())
+
+    def prepare_arguments(self, tool: Tool, arguments: JsonObject) -> JsonObject:
+        """A chance to mend what hosts get wrong, before the schema is checked. Quick, like a list method.
+
+        Return the arguments, or a changed copy. By default nothing is changed.
+        """
+        return arguments
 
     def blocks(self, request: Request) -> bool:
         """Whether async adapters run this request in a worker thread: by default, if its method is a `def`.

@@ -1,11 +1,11 @@
 """The four kinds of work, and the checks on each one's result."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import evolve
 
-from ._descriptions import Prompt, ResourceTemplate
+from ._descriptions import Prompt, ResourceTemplate, Tool
 from ._errors import LocalProtocolError, ResourceNotFound, ToolError
 from ._events import NOTHING, Reply, Request
 from ._json import JsonObject
@@ -24,6 +24,8 @@ class CallTool(Request):
 
     name: str
     arguments: JsonObject
+    _tool: Tool
+    _prepare: Callable[[Tool, JsonObject], JsonObject]
     _check_output: Check | None
 
     def fail(self, error: BaseException) -> Reply:
@@ -51,7 +53,7 @@ class CallTool(Request):
         return reply
 
     def _restore_arguments(self) -> None:
-        self.arguments = self._params_as_sent().get("arguments") or {}
+        self.arguments = self._prepare(self._tool, self._params_as_sent().get("arguments") or {})
 
 
 class ReadResource(Request):

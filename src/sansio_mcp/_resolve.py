@@ -17,9 +17,11 @@ from ._uris import fold_case, tidy
 
 def call_tool(stream: Stream, request: CallTool, params: JsonObject) -> Reply | None:
     request.name = required(params, "name", str)
-    request.arguments = optional(params, "arguments", dict) or {}
+    arguments = optional(params, "arguments", dict) or {}
     if (tool := stream.server.find_tool(request.name)) is None:
         raise invalid_params(f"'name' is no tool of this server: {quoted(request.name)}")
+    request._tool, request._prepare = tool, stream.server.application.prepare_arguments
+    request.arguments = request._prepare(tool, arguments)
     check_arguments, request._check_output = tool._checks(stream.server.validator)
     if problem := check_arguments(request.arguments):
         # A result and not an error, so that the model sees it and can mend its call.
