@@ -57,7 +57,7 @@ class BlobResourceContents:
     meta: JsonObject | None = field(default=None, kw_only=True)
 
 
-@frozen
+@frozen(slots=False)  # Quicker to make, and nearly every call makes one.
 class TextContent:
     """A block of text."""
 

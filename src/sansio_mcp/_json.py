@@ -34,9 +34,11 @@ def _as_dict(value: object) -> dict[Any, Any]:
 
 
 _parse = json.JSONDecoder(parse_float=_finite_float, parse_constant=_refuse_constant).raw_decode
-_format = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":"), default=_as_dict
-).encode
+# What JSONEncoder.encode builds anew for every call, at twice the cost of using it. In order: no check
+# for cycles (they end in RecursionError), default, strings, indent, separators, sort, skip keys, allow NaN.
+_format = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _as_dict, json.encoder.encode_basestring, None, ":", ",", False, False, False
+)
 
 
 def _depth(data: bytes) -> int:
@@ -74,7 +76,7 @@ def decode(data: bytes, limits: Limits) -> Any:
 def encode(value: object) -> bytes:
     """The application's data, on one line. It is never altered to make it fit."""
     try:
-        text = _format(value)
+        text = "".join(_format(value, 0))
         if not text.isascii():
             # Legal inside a JSON string, but some clients cut lines at these three.
             text = text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")

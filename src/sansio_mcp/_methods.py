@@ -66,7 +66,7 @@ def _initialize(stream: Stream, request: Request, params: JsonObject) -> Reply:
         raise invalid_params(f"'initialize' is over the limit of {server.limits.handshake_bytes} bytes")
     asked = server._dialects.get(required(params, "protocolVersion", str))
     declared, info = required(params, "capabilities", dict), required(params, "clientInfo", dict)
-    check_client_info(info, "clientInfo.")
+    check_client_info(info, "clientInfo")
     dialect = server._newest_with_handshake if asked is None or asked.revision.stateless else asked
     assert dialect  # Or `initialize` would be no method.
     offered = _capabilities(server, dialect.revision)

@@ -30,14 +30,14 @@ class Terms:
 def terms_from_meta(meta: JsonObject) -> Terms:
     capabilities = required(meta, CAPABILITIES, dict, "_meta.")
     if (info := optional(meta, CLIENT_INFO, dict, "_meta.")) is not None:
-        check_client_info(info, f"_meta.{CLIENT_INFO}.")
+        check_client_info(info, CLIENT_INFO)
     log_level = None if meta.get(LOG_LEVEL) is None else read_log_level(meta, LOG_LEVEL, "_meta.")
     return Terms(capabilities, info, log_level)
 
 
-def check_client_info(info: JsonObject, within: str) -> None:
-    required(info, "name", str, within)
-    required(info, "version", str, within)
+def check_client_info(info: JsonObject, member: str) -> None:
+    if type(info.get("name")) is not str or type(info.get("version")) is not str:
+        raise invalid_params(f"'{member}' must have the strings 'name' and 'version'")
 
 
 def read_log_level(members: JsonObject, name: str, within: str = "") -> str:

@@ -219,7 +219,9 @@ class Protocol:
             if response is None and reply._round is not None:
                 return self._send_questions(request, reply._round)
             del self._requests[request.id]
-            before, batch = before or self._waiting.withdraw(request), request._batch
+            batch = request._batch
+            if request in self._waiting.requests:
+                before = self._waiting.withdraw(request)
         if batch is not None:
             return [*before, *batch.settle(response)]
         return [*before, *reply._after] if response is None else [*before, response, *reply._after]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 CacheScope = Literal["private", "public"]
 
 
-@frozen
+@frozen(slots=False)  # Quicker to make, and nearly every call makes one.
 class ToolResult:
     """What a tool gives the model. A successful one is checked against the tool's output schema."""
 

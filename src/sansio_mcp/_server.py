@@ -1,7 +1,6 @@
 """An application, and all the settings that it is served with."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen, validators
@@ -51,7 +50,7 @@ def _declared(capabilities: JsonObject) -> JsonObject:
     return {name: dict(settings) for name, settings in capabilities.items()}
 
 
-@frozen(eq=False, slots=False)
+@frozen(eq=False)
 class Server:
     """Immutable, cheap to make, and with no memory of any message: any streams and threads may share one."""
 
@@ -76,6 +75,26 @@ class Server:
     """Whether caches may share those between callers."""
     sealer: "Sealer | None" = field(default=None, kw_only=True)
     """Signs the state of `InputRequired`. By default, with a random key that only this process has."""
+
+    _dialects: dict[str, Dialect] = field(init=False, repr=False)
+    _newest: Dialect = field(init=False, repr=False)
+    _newest_with_handshake: Dialect | None = field(init=False, repr=False)
+
+    @_dialects.default
+    def _make_dialects(self) -> dict[str, Dialect]:
+        logs = "logging" in self.capabilities
+        return {
+            name: Dialect(REVISIONS[name], self.info, self.limits, self.validator, self.sealer, logs)
+            for name in self.revisions
+        }
+
+    @_newest.default
+    def _find_newest(self) -> Dialect:
+        return self._dialects[self.revisions[-1]]
+
+    @_newest_with_handshake.default
+    def _find_newest_with_handshake(self) -> Dialect | None:
+        return next((each for each in reversed(self._dialects.values()) if not each.revision.stateless), None)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.info, ServerInfo) or not isinstance(self.application, Application):
@@ -112,19 +131,3 @@ class Server:
 
     def _declares(self, capability: str, flag: str) -> bool:
         return bool(self.capabilities.get(capability, {}).get(flag))
-
-    @cached_property
-    def _dialects(self) -> dict[str, Dialect]:
-        logs = "logging" in self.capabilities
-        return {
-            name: Dialect(REVISIONS[name], self.info, self.limits, self.validator, self.sealer, logs)
-            for name in self.revisions
-        }
-
-    @cached_property
-    def _newest(self) -> Dialect:
-        return self._dialects[self.revisions[-1]]
-
-    @cached_property
-    def _newest_with_handshake(self) -> Dialect | None:
-        return next((each for each in reversed(self._dialects.values()) if not each.revision.stateless), None)

@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
-from inspect import isasyncgenfunction, isawaitable, iscoroutine, unwrap
+from inspect import isasyncgenfunction, isawaitable, unwrap
+from types import CoroutineType
 from typing import Any
 
 from ._application import Application, Reporter
@@ -54,10 +55,12 @@ async def run_async(
         if to_thread is not None and application.blocks(request):
             reply = await _in_thread(application, scope, request, reporter, context, to_thread)
         elif scope is None:
-            reply = _reply(request, await _awaited(method(request, reporter, context)))
+            result = method(request, reporter, context)
+            reply = request.reply(await result if isawaitable(result) else result)
         else:
             async with _Entered(scope(request, context)) as entered:
-                reply = _settle(request, await _awaited(method(request, reporter, entered.context)))
+                result = method(request, reporter, entered.context)
+                reply = _settle(request, await result if isawaitable(result) else result)
         if reply._round is None or not _goes_on_at_once(request, reply):
             return reply
     except (Exception, SystemExit) as error:  # Any other may be a runtime's way to cancel.
@@ -72,12 +75,8 @@ def failed(request: Request, error: BaseException) -> Reply:
         return request.fail(unsendable)
 
 
-async def _awaited(result: Any) -> Any:
-    return await result if isawaitable(result) else result
-
-
 def _reply(request: Request, result: object) -> Reply:
-    if iscoroutine(result):
+    if isinstance(result, CoroutineType):
         result.close()
         raise LocalProtocolError(
             f"{request._work_method}() returned a coroutine where nothing can await it. Use an async adapter or "
