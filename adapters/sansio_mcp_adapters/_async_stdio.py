@@ -1,0 +1,51 @@
+"""The process's standard streams, without blocking an event loop."""
+
+import os
+import stat
+from contextlib import ExitStack
+from functools import partial
+from typing import BinaryIO, Unpack
+
+from sansio_mcp import Server
+
+from ._files import claim_standard_streams, read_some, write_all
+from ._runtime import ThreadCall, current_runtime
+from ._workers import Workers
+from .driver import Options, drive
+
+_THREADS = Workers(2)  # One may wait in a read while the other writes.
+
+
+def _can_poll(file: BinaryIO) -> bool:
+    """Windows cannot poll a pipe, and nothing can poll a file. A terminal, or a pipe that is also stderr,
+    is shared with code that expects it to block."""
+    status = os.fstat(file.fileno())
+    is_pipe = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
+    return os.name == "posix" and is_pipe and not os.path.samestat(status, os.fstat(2))
+
+
+async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
+    input, output = claim_standard_streams()
+    runtime = current_runtime()
+
+    async def read_when_ready() -> bytes:
+        await runtime.wait_for_descriptor(input.fileno(), to_write=False)
+        return read_some(input)
+
+    async def write_when_ready(data: bytes) -> None:
+        while data := data[output.write(data) or 0 :]:
+            await runtime.wait_for_descriptor(output.fileno(), to_write=True)
+
+    async def read_in_thread() -> bytes:
+        data: bytes = await ThreadCall(runtime, _THREADS, partial(read_some, input)).result()
+        return data
+
+    async def write_in_thread(data: bytes) -> None:
+        await ThreadCall(runtime, _THREADS, partial(write_all, output, data)).result()
+
+    with ExitStack() as stack:
+        if polls_output := _can_poll(output):
+            stack.callback(os.set_blocking, output.fileno(), os.get_blocking(output.fileno()))
+            os.set_blocking(output.fileno(), False)
+        receive = read_when_ready if _can_poll(input) else read_in_thread
+        await drive(server, receive, write_when_ready if polls_output else write_in_thread, **options)

@@ -1,0 +1,83 @@
+"""The driver's binding to asyncio."""
+
+import asyncio
+import types
+from collections.abc import Callable, Coroutine, Generator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from threading import get_ident
+from typing import Any, Self, TypeVar, cast
+
+from ._runtime import Event, Runtime
+
+_T = TypeVar("_T")
+
+
+@types.coroutine
+def _resume(coroutine: Coroutine[Any, Any, _T], waiting_for: object) -> Generator[object, None, _T]:
+    """Awaits a coroutine that has already taken its first step."""
+    try:
+        while True:
+            try:
+                yield waiting_for
+            except BaseException as error:
+                waiting_for = coroutine.throw(error)
+            else:
+                waiting_for = coroutine.send(None)
+    except StopIteration as done:
+        return cast(_T, done.value)
+
+
+class Binding(Runtime):
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread = get_ident()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._sweep_at = 16
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        while unfinished := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(unfinished, timeout=1)  # Then again, for one that swallowed its cancellation.
+
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
+        # Ended tasks are swept out together: a callback for each would cost it a second turn of the loop.
+        if len(self._tasks) >= self._sweep_at:
+            self._tasks = [task for task in self._tasks if not task.done()]
+            self._sweep_at = 2 * len(self._tasks) + 16
+        self._tasks.append(task := self._loop.create_task(function(*arguments)))
+        return task.cancel
+
+    def event(self) -> Event:
+        return asyncio.Event()
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        if get_ident() == self._thread:
+            function()
+        else:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(function)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        # Most waits are over at once, and a timer costs as much as a whole call: so take a step first.
+        try:
+            waiting_for = coroutine.send(None)
+        except StopIteration as done:
+            return cast(_T, done.value)
+        async with asyncio.timeout(seconds):
+            return await _resume(coroutine, waiting_for)
+
+    def shielded(self) -> AbstractContextManager[object]:
+        return nullcontext()  # asyncio delivers a cancellation once.
+
+    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None:
+        loop, ready = self._loop, asyncio.Event()
+        (loop.add_writer if to_write else loop.add_reader)(descriptor, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            (loop.remove_writer if to_write else loop.remove_reader)(descriptor)

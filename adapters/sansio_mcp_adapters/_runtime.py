@@ -1,0 +1,131 @@
+"""The little that the driver needs of an event loop. `asyncio` and `trio` each fill it in."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
+from contextvars import copy_context
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol, Self, TypeVar
+
+from ._workers import Workers
+
+_T = TypeVar("_T")
+
+
+class Event(Protocol):
+    def set(self) -> None: ...
+    async def wait(self) -> Any: ...
+
+
+class Runtime(ABC):
+    """Owns the tasks that it spawns. Only their own `cancel`, or leaving its block, cancels them."""
+
+    @abstractmethod
+    async def __aenter__(self) -> Self: ...
+
+    @abstractmethod
+    async def __aexit__(self, *details: Any) -> bool | None:
+        """Cancels the tasks that are left, and waits for them."""
+
+    @abstractmethod
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
+        """Starts a task in a copy of the current context variables, and returns how to cancel it."""
+
+    @abstractmethod
+    def event(self) -> Event: ...
+
+    @abstractmethod
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """Calls it on the loop, from any thread. Nothing happens if the loop has ended."""
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        """Its result, or TimeoutError."""
+
+    @abstractmethod
+    def shielded(self) -> AbstractContextManager[object]:
+        """A block that may still wait after a cancellation."""
+
+    @abstractmethod
+    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None: ...
+
+
+def current_runtime() -> Runtime:
+    if "trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_task():
+        return _binding("trio")()
+    return _binding("asyncio")()
+
+
+@cache
+def _binding(name: str) -> type[Runtime]:
+    """Imported on first use, so that neither runtime loads the other."""
+    binding: type[Runtime] = import_module(f"._{name}_runtime", __package__).Binding
+    return binding
+
+
+class Signal:
+    """Wakes one waiting task, or else lets its next wait return at once."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._is_set = False
+        self._event: Event | None = None
+
+    def set(self) -> None:
+        if not self._is_set:
+            self._is_set = True
+            if self._event is not None:
+                self._event.set()
+
+    async def wait(self, timeout: float | None = None) -> bool:
+        """False if the time ran out."""
+        if not self._is_set:
+            self._event = self._runtime.event()
+            if timeout is None:
+                await self._event.wait()
+            else:
+                with suppress(TimeoutError):
+                    await self._runtime.within(timeout, self._event.wait())
+        was_set, self._is_set, self._event = self._is_set, False, None
+        return was_set
+
+
+class ThreadCall:
+    """One function, run by a worker thread in the caller's context variables."""
+
+    def __init__(self, runtime: Runtime, workers: Workers, function: Callable[[], Any]) -> None:
+        self._runtime, self._workers, self._function = runtime, workers, function
+        self._variables = copy_context()
+        self._done = runtime.event()
+        self._error: BaseException | None = None
+
+    async def result(self) -> Any:
+        """If this is cancelled, a function that has started runs on, unheard."""
+        self._workers._submit(self._run)
+        try:
+            await self._done.wait()
+        except BaseException:
+            self.withdraw()
+            raise
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+    def withdraw(self) -> bool:
+        """True if the function had not started, and now never will."""
+        return self._workers._withdraw(self._run)
+
+    def _run(self) -> None:
+        try:
+            self._result = self._variables.run(self._function)
+        except KeyboardInterrupt as error:  # No signal reaches this thread, so the function raised it itself.
+            self._error = RuntimeError("KeyboardInterrupt in a worker thread")
+            self._error.__cause__ = error
+        except BaseException as error:
+            self._error = error
+        self._runtime.call_soon(self._done.set)

@@ -1,0 +1,64 @@
+"""The driver's binding to trio."""
+
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractContextManager, suppress
+from threading import get_ident
+from typing import Any, Self, TypeVar
+
+import trio
+
+from ._runtime import Event, Runtime
+
+_T = TypeVar("_T")
+
+
+class Binding(Runtime):
+    def __init__(self) -> None:
+        self._token = trio.lowlevel.current_trio_token()
+        self._thread = get_ident()
+        self._scopes: set[trio.CancelScope] = set()
+        self._opener = trio.open_nursery()
+
+    async def __aenter__(self) -> Self:
+        self._nursery = await self._opener.__aenter__()
+        return self
+
+    async def __aexit__(self, *details: Any) -> None:
+        for scope in self._scopes:
+            scope.cancel()
+        # The block's own exception goes on as it is, not wrapped in a group.
+        await self._opener.__aexit__(None, None, None)
+
+    def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
+        async def run() -> None:
+            with scope:
+                await function(*arguments)
+            self._scopes.remove(scope)
+
+        self._scopes.add(scope := trio.CancelScope(shield=True))
+        self._nursery.start_soon(run, name=function)
+        return scope.cancel
+
+    def event(self) -> Event:
+        return trio.Event()
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        if get_ident() == self._thread:
+            function()
+        else:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(function)
+
+    async def sleep(self, seconds: float) -> None:
+        await trio.sleep(seconds)
+
+    async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        with trio.move_on_after(seconds):
+            return await coroutine
+        raise TimeoutError
+
+    def shielded(self) -> AbstractContextManager[object]:
+        return trio.CancelScope(shield=True)
+
+    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None:
+        await (trio.lowlevel.wait_writable if to_write else trio.lowlevel.wait_readable)(descriptor)
