@@ -1,0 +1,84 @@
+"""Who is calling: the hook, its refusals, and what the specification has a refusal point to."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from attrs import field, frozen
+
+_METADATA_PATH = "/.well-known/oauth-protected-resource"
+_QUOTABLE = r"[!#-\[\]-~]+"  # RFC 6750, section 3: what may stand in a challenge without escapes.
+
+
+def _quotable(texts: Iterable[str]) -> tuple[str, ...]:
+    kept = tuple(texts)
+    if isinstance(texts, str) or not all(re.fullmatch(_QUOTABLE, each) for each in kept):
+        raise ValueError(f"Expected a list of ASCII strings with no space, quote or backslash, not {texts!r}.")
+    return kept
+
+
+class Unauthorized(Exception):
+    """Raise it from the hook when credentials are missing or invalid: 401. The client sees the message."""
+
+
+class Forbidden(Exception):
+    """Raise it from the hook when a known caller may not: 403. `scopes` are those that would do."""
+
+    def __init__(self, message: str = "", *, scopes: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.scopes = _quotable(scopes)
+
+
+@frozen
+class Auth:
+    """How an HTTP app learns who is calling. Verifying a token is the hook's job."""
+
+    authenticate: Callable[[Mapping[str, str]], Any]
+    """Turns a request's headers, named in lower case, into the context. Under ASGI it may be `async def`."""
+    identify: Callable[[Any], str]
+    """Names the caller of a context, the same across tokens. Sealed state and sessions are bound to that."""
+    resource: str | None = field(default=None, kw_only=True)
+    """The public URL of this endpoint. With it, the metadata of RFC 9728 is served and pointed to."""
+    authorization_servers: tuple[str, ...] = field(default=(), converter=_quotable, kw_only=True)
+    """The issuers that a client can get a token from."""
+    scopes: tuple[str, ...] = field(default=(), converter=_quotable, kw_only=True)
+    """The scopes that a client should ask for."""
+
+    def __attrs_post_init__(self) -> None:
+        if (self.resource is None) != (not self.authorization_servers):
+            raise ValueError("Give Auth both resource= and authorization_servers=, for OAuth, or neither.")
+        if self.resource is not None and not re.fullmatch(rf"(?!.*[?#])https?://{_QUOTABLE}", self.resource):
+            raise ValueError(f"resource must be a URL like 'https://example.com/mcp', not {self.resource!r}.")
+
+
+def metadata(auth: Auth, path: str) -> bytes | None:
+    """The protected resource's metadata, if this is one of the two paths where clients look for it."""
+    if auth.resource is None or not path.rstrip("/").endswith((_METADATA_PATH, _metadata_path(auth.resource))):
+        return None
+    document = {
+        "resource": auth.resource,
+        "authorization_servers": auth.authorization_servers,
+        "bearer_methods_supported": ["header"],
+    }
+    return json.dumps(document | ({"scopes_supported": auth.scopes} if auth.scopes else {})).encode()
+
+
+def challenge(auth: Auth, refusal: Unauthorized | Forbidden, had_credentials: bool) -> str:
+    """The value of `WWW-Authenticate`. The refusal's message may quote the peer, so it stays out."""
+    parameters = {}
+    if isinstance(refusal, Forbidden):
+        parameters["error"] = "insufficient_scope"
+    elif had_credentials:  # RFC 6750, section 3.1: no error code for a request that had none.
+        parameters["error"] = "invalid_token"
+    if scopes := (refusal.scopes if isinstance(refusal, Forbidden) else ()) or auth.scopes:
+        parameters["scope"] = " ".join(scopes)
+    if auth.resource is not None:
+        url = urlsplit(auth.resource)
+        parameters["resource_metadata"] = f"{url.scheme}://{url.netloc}{_metadata_path(auth.resource)}"
+    return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in (parameters or {"realm": "mcp"}).items())
+
+
+def _metadata_path(resource: str) -> str:
+    return _METADATA_PATH + urlsplit(resource).path.rstrip("/")
