@@ -1,0 +1,6 @@
+"""Typed Python functions as an `Application`. All of the library's reflection is in this package."""
+
+from ._annotations import Context, Schema
+from ._toolbox import Toolbox
+
+__all__ = ["Context", "Schema", "Toolbox"]

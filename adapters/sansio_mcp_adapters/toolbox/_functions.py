@@ -1,0 +1,129 @@
+"""Reads a function's signature, and calls it."""
+
+import inspect
+from collections import abc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from types import NoneType
+from typing import Annotated, Any, get_args, get_origin
+
+from sansio_mcp import Reporter, Request
+
+from ._annotations import FROM_CONTEXT, Schema
+from ._records import Member, Members, namespace_of
+from ._shapes import Mismatch, Shape, Unservable
+from ._types import Scope, Shapes, alternatives, evaluate, is_alias
+
+Finish = Callable[[Any, Any], Any]
+"""From what a function returned, and its request, to the result."""
+
+_REQUEST, _REPORTER, _CONTEXT = range(3)  # Positions among a work method's parameters.
+
+
+class Function:
+    """A function that serves one kind of request. `Unservable` says why it cannot."""
+
+    def __init__(self, function: Callable[..., Any], serves: type[Request], added: Mapping[Any, Shape]) -> None:
+        layers = list(_layers(function))
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise Unservable("it is a generator. Return the whole result, and report progress through a Reporter")
+        try:
+            signature = inspect.signature(function)
+        except ValueError:
+            raise Unservable("it has no signature to read. Wrap it in a function with annotations") from None
+        self._function = function
+        self._supplied: list[tuple[str, int]] = []
+        self.name = default_name(function)
+        self.description = next((inspect.getdoc(each) for each in layers if not isinstance(each, partial)), None)
+        self.scope = Scope(getattr(layers[-1], "__globals__", None) or namespace_of(layers[-1]))
+        self.shapes = Shapes(added, is_output=False)
+
+        # What a partial has fixed is not for the client to choose.
+        fixed = {name for each in layers if isinstance(each, partial) for name in each.keywords}
+        members = []
+        for parameter in signature.parameters.values():
+            with blaming(f"parameter {parameter.name!r}"):
+                if parameter.name not in fixed and (member := self._take(parameter, serves)):
+                    members.append(member)
+        self.arguments = Members(members)
+
+        with blaming("its return type"):
+            declared = signature.return_annotation
+            self.returns = Any if declared is signature.empty else evaluate(declared, self.scope.namespace)
+        self.is_async = any(map(inspect.iscoroutinefunction, layers))
+        if get_origin(self.returns) in (abc.Awaitable, abc.Coroutine):
+            self.is_async, self.returns = True, get_args(self.returns)[-1]
+
+    def _take(self, parameter: inspect.Parameter, serves: type[Request]) -> Member | None:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise Unservable(f"it is {parameter.kind.description}. Give each argument a name that it can be passed by")
+        if parameter.annotation is parameter.empty:
+            if parameter.name in ("self", "cls"):
+                raise Unservable("the method is not bound. Add it from an instance, as in box.tool(shop.reserve)")
+            raise Unservable("it has no annotation. Give it a type, or Any")
+        if isinstance(parameter.default, Schema) or type(parameter.default).__name__ == "FieldInfo":  # pydantic's.
+            raise Unservable("its default only describes it. Move that into the type: Annotated[int, Schema(...)]")
+        annotation = evaluate(parameter.annotation, self.scope.namespace)
+        if (position := _supplied(annotation, serves)) is not None:
+            self._supplied.append((parameter.name, position))
+            return None
+        shape = self.shapes.of(annotation, self.scope)
+        return Member(parameter.name, shape, parameter.default is parameter.empty, parameter.default)
+
+    def run(self, values: dict[str, Any], finish: Finish, request: Request, reporter: Reporter, context: Any) -> Any:
+        """The result, or an awaitable of it."""
+        for name, position in self._supplied:
+            values[name] = (request, reporter, context)[position]
+        if self.is_async:
+            return self._run_async(values, finish, request)
+        return finish(self._function(**values), request)
+
+    async def _run_async(self, values: dict[str, Any], finish: Finish, request: Request) -> Any:
+        returned = self._function(**values)
+        return finish(await returned if inspect.isawaitable(returned) else returned, request)
+
+    def misfit(self, mismatch: Mismatch) -> TypeError:
+        return TypeError(f"What {self.name}() returned does not fit: {mismatch}. Mend it, or the return type.")
+
+
+def _layers(function: Any) -> Iterator[Any]:
+    """The callable, and each that it stands for, down to the one whose annotations were written."""
+    while True:
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        elif inspect.isfunction(type(function).__call__):
+            function = type(function).__call__
+        else:
+            return
+
+
+def default_name(function: Any) -> str:
+    names = (getattr(each, "__name__", None) for each in _layers(function))
+    return next((name for name in names if name not in (None, "__call__")), None) or type(function).__name__
+
+
+def _supplied(annotation: Any, serves: type[Request]) -> int | None:
+    """`Reporter | None = None` counts too: it keeps the function easy to call by hand."""
+    wanted, *others = [each for each in alternatives(annotation) if each is not NoneType] or [NoneType]
+    if is_alias(wanted) and not others:
+        return _supplied(wanted.__value__, serves)
+    if get_origin(wanted) is Annotated and not others:
+        inner, *notes = get_args(wanted)
+        return _CONTEXT if any(each is FROM_CONTEXT for each in notes) else _supplied(inner, serves)
+    if all(isinstance(each, type) and issubclass(each, Request) for each in (wanted, *others)):
+        if not issubclass(serves, (wanted, *others)):
+            raise Unservable(f"its request is a {serves.__name__}, not a {wanted.__name__}")
+        return _REQUEST
+    return _REPORTER if wanted is Reporter and not others else None
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Unservable as error:
+        raise error.within(place) from None

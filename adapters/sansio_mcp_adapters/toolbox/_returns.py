@@ -1,0 +1,155 @@
+"""From what a function returns to a tool's, a resource's or a prompt's result."""
+
+from collections import abc
+from collections.abc import Mapping
+from inspect import formatannotation
+from types import NoneType
+from typing import Annotated, Any, Never, NoReturn, Union, get_args, get_origin
+
+from sansio_mcp import (
+    CallTool,
+    Content,
+    GetPrompt,
+    InputRequired,
+    PromptMessage,
+    PromptResult,
+    ReadResource,
+    ResourceNotFound,
+    ResourceResult,
+    TextContent,
+    ToolResult,
+)
+
+from ._functions import Finish, Function
+from ._shapes import JsonSchema, Mismatch, Shape, Unservable
+from ._types import Shapes, alternatives, is_alias
+
+_BLOCKS = get_args(Content)
+_JSON = "application/json"
+_MIME_TYPES = {str: "text/plain", bytes: "application/octet-stream"}
+
+
+def _bare(annotation: Any) -> Any:
+    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+
+
+def _outcomes(annotation: Any, *left_out: Any) -> list[Any]:
+    """The members of a union, however it is wrapped. One that is no union keeps its bounds and its description."""
+    inner = annotation.__value__ if is_alias(annotation) else _bare(annotation)
+    members = [each for each in alternatives(inner) if each not in (*left_out, Never, NoReturn)]
+    return [annotation] if len(members) == len(alternatives(inner)) == 1 else members
+
+
+def _items(annotation: Any) -> list[Any]:
+    """The types that a list or a tuple holds. Empty for anything else."""
+    if get_origin(_bare(annotation)) not in (list, tuple, abc.Sequence):
+        return []
+    return [each for item in get_args(_bare(annotation)) if item is not ... for each in _outcomes(item)]
+
+
+def _holds_blocks(annotation: Any) -> bool:
+    return any(each in _BLOCKS for each in _items(annotation) or [_bare(annotation)])
+
+
+def _shape_of(outcomes: list[Any], function: Function, shapes: Shapes) -> Shape:
+    """With no outcome left, every value that gets this far is the function's mistake."""
+    if not outcomes:
+        return Shape({}, _refuse, _refuse)
+    union: Any = Union
+    return shapes.of(union[tuple(outcomes)] if outcomes[1:] else outcomes[0], function.scope)
+
+
+def _refuse(value: Any) -> NoReturn:
+    raise Mismatch(f"is of type {type(value).__name__}")
+
+
+def _written(shape: Shape, value: Any, function: Function) -> Any:
+    try:
+        return shape.write(value)
+    except Mismatch as mismatch:
+        raise function.misfit(mismatch) from None
+
+
+def for_tool(function: Function, added: Mapping[Any, Shape]) -> tuple[JsonSchema | None, Finish]:
+    outcomes = _outcomes(function.returns, ToolResult, InputRequired)
+    data = [each for each in outcomes if not _holds_blocks(each)]
+    bare = [_bare(each) for each in data]
+    if bytes in bare:
+        raise Unservable("bytes do not say what they are. Return an ImageContent, AudioContent or EmbeddedResource")
+    shapes = Shapes(added, is_output=True)
+    shape = _shape_of(data, function, shapes)
+    # A schema binds every successful result, and blocks have no structured content to offer it.
+    has_schema = data == outcomes and bool(shape.schema) and not all(each in (str, NoneType) for each in bare)
+    may_list_blocks = data != outcomes or not shape.schema
+    lists_only_blocks = data != outcomes and not any(map(_items, data))
+
+    def finish(value: Any, request: CallTool) -> Any:
+        if type(value) is str and not has_schema:
+            return ToolResult.text(value)
+        if isinstance(value, (ToolResult, InputRequired)):
+            return value
+        if has_schema:
+            written = _written(shape, value, function)
+            if type(written) is str:  # A model reads it better without JSON's quotes and escapes.
+                return ToolResult([TextContent(written)], structured_content=written)
+            return ToolResult.structured(written)
+        if value is None:
+            return ToolResult(())
+        if isinstance(value, (str, *_BLOCKS)):
+            return ToolResult([_block(value)])
+        is_list = may_list_blocks and isinstance(value, list | tuple)
+        if is_list and (lists_only_blocks or any(isinstance(each, _BLOCKS) for each in value)):
+            return ToolResult(map(_block, value))
+        return ToolResult.structured(_written(shape, value, function))
+
+    return shapes.root(shape.schema) if has_schema else None, finish
+
+
+def _block(value: Any) -> Any:
+    return TextContent(value) if isinstance(value, str) else value
+
+
+def for_resource(function: Function, added: Mapping[Any, Shape], mime_type: str | None) -> tuple[str | None, Finish]:
+    outcomes = _outcomes(function.returns, ResourceResult, InputRequired, NoneType)
+    data = [each for each in outcomes if _bare(each) not in (str, bytes)]
+    shape = _shape_of(data, function, Shapes(added, is_output=True))
+
+    def finish(value: Any, request: ReadResource) -> Any:
+        if isinstance(value, (ResourceResult, InputRequired)):
+            return value
+        if value is None:
+            raise ResourceNotFound
+        if isinstance(value, str):
+            return ResourceResult.text(request.uri, value, mime_type=mime_type or _MIME_TYPES[str])
+        if isinstance(value, bytes):
+            return ResourceResult.blob(request.uri, value, mime_type=mime_type or _MIME_TYPES[bytes])
+        block: Any = ToolResult.structured(_written(shape, value, function)).content[0]  # The engine's own JSON.
+        return ResourceResult.text(request.uri, block.text, mime_type=mime_type or _JSON)
+
+    implied = {_JSON if each in data else _MIME_TYPES[_bare(each)] for each in outcomes}
+    is_known = len(implied) == 1 and (not data or "type" in shape.schema) and shape.schema.get("type") != "string"
+    return mime_type or (implied.pop() if is_known else None), finish
+
+
+def for_prompt(function: Function) -> Finish:
+    for outcome in _outcomes(function.returns, PromptResult, InputRequired, list):
+        for each in _items(outcome) or [outcome]:
+            if _bare(each) not in (Any, str, PromptMessage, *_BLOCKS):
+                raise Unservable(
+                    f"{formatannotation(each)} is no prompt. "
+                    "Return a str, a block of content, a PromptMessage, a list of these, or a PromptResult"
+                )
+
+    def message(value: Any) -> PromptMessage:
+        if isinstance(value, PromptMessage):
+            return value
+        if not isinstance(value, (str, *_BLOCKS)):
+            raise function.misfit(Mismatch("must be a str, a block of content or a PromptMessage"))
+        return PromptMessage("user", _block(value))
+
+    def finish(value: Any, request: GetPrompt) -> Any:
+        if isinstance(value, (PromptResult, InputRequired)):
+            return value
+        return PromptResult(map(message, value if isinstance(value, list | tuple) else [value]))
+
+    return finish
