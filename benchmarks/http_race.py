@@ -1,0 +1,99 @@
+"""The same echo tool as ASGI apps under uvicorn, loaded by wrk on loopback."""
+
+import socket
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from statistics import median
+from subprocess import Popen
+
+import report
+from contenders import OURS_ON_HTTP, PEERS_ON_HTTP, Contender
+from echo_calls import REVISION, EchoCalls
+from environments import BENCHMARKS, SERVERS, require
+from processes import BenchmarkError, Command, output_of, running
+from rounds import interleaved
+
+CONTENDERS = (OURS_ON_HTTP, *PEERS_ON_HTTP)
+
+_HOST, _PATH = "127.0.0.1", "/mcp"
+_CONNECTIONS = 32
+_STACKS = (("h11", "asyncio"), ("httptools", "uvloop"))
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json, text/event-stream",
+    "MCP-Protocol-Version": REVISION,
+    "Mcp-Method": "tools/call",
+    "Mcp-Name": "echo",
+}
+
+
+def require_wrk() -> None:
+    require("wrk", "Install it (on Debian or Ubuntu: apt install wrk), or leave out the http section.")
+
+
+def _free_port() -> int:
+    with socket.create_server((_HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def _uvicorn(contender: Contender, parser: str, loop: str, port: int) -> Command:
+    return [
+        *(contender.environment.python, "-m", "uvicorn", f"{contender.script.removesuffix('.py')}:app"),
+        *(f"--app-dir={SERVERS}", f"--host={_HOST}", f"--port={port}", f"--http={parser}", f"--loop={loop}"),
+        *("--log-level=warning", "--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header"),
+    ]
+
+
+def _first_answer(process: Popen, port: int, body: bytes) -> bytes:
+    """Waits for the server to listen."""
+    while process.poll() is None:
+        try:
+            with closing(HTTPConnection(_HOST, port)) as connection:
+                connection.request("POST", _PATH, body, _HEADERS)
+                return connection.getresponse().read()
+        except ConnectionRefusedError:
+            time.sleep(0.05)
+    raise BenchmarkError("the server ended, or hung, before it listened")
+
+
+def _load(port: int, body: bytes, expected: bytes, seconds: int) -> float:
+    command = [
+        *("wrk", "--threads=1", f"--connections={_CONNECTIONS}", f"--duration={seconds}s"),
+        *(f"--header={name}: {value}" for name, value in _HEADERS.items()),
+        *(f"--script={BENCHMARKS / 'http_check.lua'}", f"http://{_HOST}:{port}{_PATH}"),
+        *("--", body.decode(), expected.decode()),
+    ]
+    right, failed, microseconds = map(int, output_of(command).splitlines()[-1].split())
+    if failed or not right:
+        raise BenchmarkError(f"{right:,} answers were right, and {failed:,} wrong or lost")
+    return right / microseconds * 1e6
+
+
+def _calls_a_second(contender: Contender, parser: str, loop: str, seconds: int) -> float:
+    port, call = _free_port(), EchoCalls(1)
+    body = call.lines[0].strip()
+    with running(_uvicorn(contender, parser, loop, port), contender.variables) as process:
+        # wrk has no JSON parser, so it compares each answer with one that was checked here.
+        expected = _first_answer(process, port, body)
+        call.check([expected])
+        return _load(port, body, expected, seconds)
+
+
+def run(quick: bool) -> None:
+    rounds, seconds = (1, 1) if quick else (5, 2)
+    entries = [(contender, *stack) for stack in _STACKS for contender in CONTENDERS]
+    rates = interleaved(entries, lambda entry: _calls_a_second(*entry, seconds), rounds)
+
+    def row(stack: tuple[str, str]) -> list[str]:
+        ours, *peers = (rates[contender, *stack] for contender in CONTENDERS)
+        ratios = (report.figure(median(ours) / median(peer)) for peer in peers)
+        return [" and ".join(stack), *map(report.with_spread, (ours, *peers)), *ratios]
+
+    report.section("HTTP")
+    report.table(
+        f"Calls a second to one uvicorn process, from wrk on {_CONNECTIONS} connections, with every status and body "
+        f"checked. Medians of interleaved rounds ({rounds} of {seconds} s), ± half their range.",
+        ["uvicorn with", *(each.name for each in CONTENDERS), *(f"Ours ÷ {peer.name}" for peer in PEERS_ON_HTTP)],
+        map(row, _STACKS),
+    )
