@@ -44,18 +44,18 @@ class Mender:
     def __init__(self, schema: JsonSchema) -> None:
         self._schema = schema
         self._definitions = schema.get("$defs", {})
-        self._containers: dict[str, set[str]] = {}
+        self._containers: list[tuple[str, set[str]]] = []
         self._with_members: set[str] = set()
         for name, each in schema["properties"].items():
             admitted = kinds(each, self._definitions)
             if containers := admitted & {"array", "object"}:
                 if "string" not in admitted:
-                    self._containers[name] = containers
+                    self._containers.append((name, containers))
                 if any(keyword in repr(each) for keyword in ("'properties'", "'$ref'")):
                     self._with_members.add(name)
 
     def mend(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        for name, containers in self._containers.items():
+        for name, containers in self._containers:
             if type(text := arguments.get(name)) is str and KINDS[type(value := decoded(text))] in containers:
                 arguments = {**arguments, name: value}
         if None in arguments.values() or (

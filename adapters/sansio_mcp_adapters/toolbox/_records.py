@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NotRequired, Required, TypedDict, get_origin
 
 import attrs
 
+from ._scalars import READ_AS_THEY_ARE
 from ._shapes import Convert, JsonSchema, Mismatch, Shape, Unservable, at
 
 NO_DEFAULT: Any = Parameter.empty
@@ -40,6 +41,7 @@ class Members:
         self.by_name = {each.name: each for each in members}
         self._names = frozenset(self.by_name)
         self._required = frozenset(each.name for each in members if each.required)
+        self._ready = {each.name: READ_AS_THEY_ARE.get(each.shape.read) for each in members}
         self._structure: Any = None
 
     def schema(self, *, is_output: bool) -> JsonSchema:
@@ -52,8 +54,14 @@ class Members:
         return schema
 
     def read(self, given: Any) -> dict[str, Any]:
-        if type(given) is not dict or not self._required <= given.keys() <= self._names:
-            given = self._checked(given)
+        if type(given) is dict:  # Most calls have only strings and integers, which leave nothing to build.
+            for name in given:
+                if type(given[name]) is not self._ready.get(name):
+                    break
+            else:
+                if len(given) == len(self._names) or self._required.issubset(given):
+                    return given.copy()
+        given = self._checked(given)
         if self._structure is None:
             self._structure = self._generate()
         values: dict[str, Any] = self._structure(given, None)
@@ -63,12 +71,12 @@ class Members:
         return {name: at(name, self.by_name[name].shape.write, each) for name, each in self._checked(values).items()}
 
     def _checked(self, given: Any) -> dict[str, Any]:
-        if not isinstance(given, Mapping):
+        if not isinstance(given, (dict, Mapping)):
             raise Mismatch("must be an object")
-        if missing := self._required - given.keys():
-            raise Mismatch("is missing", min(missing))
-        if unknown := given.keys() - self._names:
-            raise Mismatch("is not expected", min(map(str, unknown)))
+        if not self._required.issubset(given):
+            raise Mismatch("is missing", min(self._required.difference(given)))
+        if not self._names.issuperset(given):
+            raise Mismatch("is not expected", min(map(str, given.keys() - self._names)))
         return dict(given)
 
     def _generate(self) -> Any:

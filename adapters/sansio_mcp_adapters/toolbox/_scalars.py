@@ -102,6 +102,7 @@ PLAIN: dict[Any, Shape] = {
         contentEncoding="base64",
     ),
 }
+READ_AS_THEY_ARE = {PLAIN[cls].read: cls for cls in (str, int, bool)}
 INT_OR_FLOAT = Shape({"type": "number"}, _number, _number)
 INTEGER_KEY = _spelled(int, "12", _WHOLE_NUMBER, int, str)
 

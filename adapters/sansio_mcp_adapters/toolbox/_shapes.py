@@ -117,7 +117,7 @@ def fixed_array(items: Sequence[Shape]) -> Shape:
 def mapping(key: Shape, item: Shape) -> Shape:
     def converter(convert_key: Convert, convert_item: Convert) -> Convert:
         def convert(value: Any) -> Any:
-            if not isinstance(value, dict | Mapping):
+            if not isinstance(value, (dict, Mapping)):
                 raise Mismatch("must be an object")
             return {at(name, convert_key, name): at(name, convert_item, each) for name, each in value.items()}
 
