@@ -30,7 +30,7 @@ def describe(contenders: Sequence[Contender]) -> None:
         text_columns=2,
     )
     report.table(
-        "The peers run in their fastest settings.",
+        "Each peer runs on its own transport, in the fastest setting that we found.",
         ["Server", "Setting"],
         ([contender.name, contender.setting] for contender in contenders),
         text_columns=2,

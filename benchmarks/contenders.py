@@ -15,6 +15,7 @@ class Contender:
     script: str
     setting: str
     variables: Mapping[str, str] = field(default_factory=dict, compare=False)
+    warm_up_seconds: float = 0.3
 
     @property
     def is_ours(self) -> bool:
@@ -49,6 +50,7 @@ PEERS_ON_STDIO = (
         "typescript_stdio.mjs",
         "low-level server, compile cache from Node.js 22 on; does not check arguments against the schema",
         {"NODE_COMPILE_CACHE": str(INSTALLED / "node-compile-cache")},
+        warm_up_seconds=4,  # Node's compiler takes some ten thousand calls to reach its full speed.
     ),
     Contender(
         "mcpatom", environments.MCPATOM, "mcpatom_stdio.py", "defaults; does not check arguments against the schema"

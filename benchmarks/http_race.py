@@ -81,7 +81,7 @@ def _calls_a_second(contender: Contender, parser: str, loop: str, seconds: int) 
 
 
 def run(quick: bool) -> None:
-    rounds, seconds = (1, 1) if quick else (5, 2)
+    rounds, seconds = (1, 1) if quick else (3, 3)
     entries = [(contender, *stack) for stack in _STACKS for contender in CONTENDERS]
     rates = interleaved(entries, lambda entry: _calls_a_second(*entry, seconds), rounds)
 

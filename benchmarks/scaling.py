@@ -6,13 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from statistics import median
 
-from sansio_mcp_adapters.toolbox import Toolbox
-
 import report
 from echo_calls import EchoCalls
 from rounds import interleaved
 from sansio_mcp import Protocol, Server
 from sansio_mcp_adapters.driver import drive
+from sansio_mcp_adapters.toolbox import Toolbox
 from servers.echo_catalog import AsyncEcho, Echo, echo_server, server_of
 
 Trial = Callable[[], float]

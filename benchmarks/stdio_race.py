@@ -58,7 +58,7 @@ def _sustain(client: LineClient, in_flight: int, seconds: float) -> tuple[int, f
 
 def _under_load(contender: Contender, seconds: float) -> dict[str, float]:
     with launched(contender) as (process, client):
-        _sustain(client, _IN_FLIGHT, seconds)  # Node's compiler needs this to reach its full speed.
+        _sustain(client, _IN_FLIGHT, contender.warm_up_seconds)
         single_calls, single_seconds = _sustain(client, 1, seconds)
         processor_before = processor_seconds(process)
         piped_calls, piped_seconds = _sustain(client, _IN_FLIGHT, seconds)
@@ -71,7 +71,7 @@ def _under_load(contender: Contender, seconds: float) -> dict[str, float]:
 
 
 def run(quick: bool) -> Samples:
-    launch_rounds, load_rounds, seconds = (1, 1, 0.2) if quick else (11, 5, 1.0)
+    launch_rounds, load_rounds, seconds = (1, 1, 0.2) if quick else (7, 5, 1.0)
     interleaved(CONTENDERS, _launch_milliseconds, 1)  # Fills the disk cache, and any cache of compiled code.
     samples = {LAUNCH: interleaved(CONTENDERS, _launch_milliseconds, launch_rounds)}
     loads = interleaved(CONTENDERS, lambda contender: _under_load(contender, seconds), load_rounds)
@@ -81,8 +81,8 @@ def run(quick: bool) -> Samples:
     report.section("stdio")
     report.table(
         f"`echo(text)` over pipes, on {REVISION}, with every answer checked. Medians of interleaved rounds "
-        f"({launch_rounds} for the launch, {load_rounds} of {seconds:g} s for the rest), ± half their range. "
-        f"Processor time is taken at {_IN_FLIGHT} at a time.",
+        f"({launch_rounds} for the launch, {load_rounds} of {seconds:g} s for the rest, after a warm-up), "
+        f"± half their range. Processor time is taken at {_IN_FLIGHT} at a time.",
         ["Server", *_MEASURES],
         ([each.name, *(report.with_spread(samples[measure][each]) for measure in _MEASURES)] for each in CONTENDERS),
     )
