@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import pytest
+from typing_extensions import TypeAliasType
 
 from sansio_mcp import (
     ALL_REVISIONS,
@@ -324,6 +325,8 @@ def test_the_reporter_the_request_and_the_context_are_no_arguments(box):
     ("annotation", "value", "result", "root"),
     [
         (str, "hi", ToolResult.text("hi"), None),
+        (TypeAliasType("Text", str) | InputRequired, "hi", ToolResult.text("hi"), None),
+        (TypeAliasType("Outcome", Receipt | InputRequired), Receipt(1), ToolResult.structured({"count": 1}), "object"),
         (str | None, None, ToolResult([]), None),
         (None, None, ToolResult([]), None),
         (int, 0, ToolResult.structured(0), "integer"),

@@ -424,6 +424,15 @@ def test_the_deepest_value_that_the_engine_admits_is_read(leaf):
     assert result.is_error == (leaf != "2026-01-31")
 
 
+def test_a_null_deep_in_a_recursive_union_is_looked_at_once():
+    value = None
+    for _ in range(125):
+        value = {"operand": value, "kind": "negate"}
+    result = echoing(Add | Negate, validator=lambda schema: lambda value: None).call_tool("echo", {"value": value})
+    assert result.is_error
+    assert "must be an object" in result.content[0].text
+
+
 def test_an_added_schema_is_put_in_the_form_that_hosts_accept():
     box = Toolbox()
     schema = {

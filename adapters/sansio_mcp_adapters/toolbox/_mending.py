@@ -53,6 +53,8 @@ class Mender:
                     self._containers.append((name, containers))
                 if any(keyword in repr(each) for keyword in ("'properties'", "'$ref'")):
                     self._with_members.add(name)
+        has_optional = len(schema["properties"]) > len(schema.get("required", ()))
+        self.is_needed = bool(has_optional or self._containers or self._with_members)
 
     def mend(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         for name, containers in self._containers:
@@ -69,7 +71,10 @@ class Mender:
         if type(value) not in (dict, list):
             return value
         kind = KINDS[type(value)]
-        candidates = [each for each in branches(schemas, self._definitions) if kind in kinds(each, {})]
+        candidates: list[JsonSchema] = []
+        for each in branches(schemas, self._definitions):
+            if each not in candidates and kind in kinds(each, {}):  # Repeats would double at each level of a recursion.
+                candidates.append(each)
         if all(not each for each in candidates):
             return value
         if kind == "array":

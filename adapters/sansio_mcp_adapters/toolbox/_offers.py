@@ -16,7 +16,6 @@ from sansio_mcp import (
     ResourceTemplate,
     RpcError,
     Tool,
-    ToolError,
 )
 
 from . import _returns
@@ -43,12 +42,6 @@ class ToolOffer:
         input_schema = self.function.shapes.root(self.function.arguments.schema(is_output=False))
         self.published = Tool(input_schema=input_schema, output_schema=output_schema, **_named(self.function, options))
         self.mender = Mender(input_schema)
-
-    def read(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        try:
-            return self.function.arguments.read(arguments)
-        except Mismatch as mismatch:
-            raise ToolError(f"Invalid arguments for tool {self.published.name!r}: {mismatch}") from None
 
 
 class TextOffer:

@@ -59,7 +59,7 @@ class Members:
                 if type(given[name]) is not self._ready.get(name):
                     break
             else:
-                if len(given) == len(self._names) or self._required.issubset(given):
+                if self._required.issubset(given):
                     return given.copy()
         given = self._checked(given)
         if self._structure is None:
@@ -120,8 +120,9 @@ def fields(cls: type, *, is_output: bool) -> list[Field]:
     """A result always has every field of its class. An argument has those that the constructor takes."""
     try:
         # Its own name too: a class that was made inside a function may refer to itself.
-        nested = {name: each for base in cls.__mro__ for name, each in vars(base).items() if isinstance(each, type)}
-        hints = get_type_hints(cls, localns=nested | {cls.__name__: cls}, include_extras=True)
+        names = {name: each for base in cls.__mro__ for name, each in vars(base).items() if isinstance(each, type)}
+        variables = {each.__name__: each for each in getattr(cls, "__type_params__", ())}
+        hints = get_type_hints(cls, localns=names | variables | {cls.__name__: cls}, include_extras=True)
     except Exception as error:
         raise unresolved(error) from None
     declared = list(_declared_fields(cls, hints))

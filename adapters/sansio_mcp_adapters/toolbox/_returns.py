@@ -30,14 +30,17 @@ _MIME_TYPES = {str: "text/plain", bytes: "application/octet-stream"}
 
 
 def _bare(annotation: Any) -> Any:
-    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
+    if is_alias(annotation):
+        return _bare(annotation.__value__)
+    return _bare(get_args(annotation)[0]) if get_origin(annotation) is Annotated else annotation
 
 
 def _outcomes(annotation: Any, *left_out: Any) -> list[Any]:
-    """The members of a union, however it is wrapped. One that is no union keeps its bounds and its description."""
-    inner = annotation.__value__ if is_alias(annotation) else _bare(annotation)
-    members = [each for each in alternatives(inner) if each not in (*left_out, Never, NoReturn)]
-    return [annotation] if len(members) == len(alternatives(inner)) == 1 else members
+    """The members of a union, however it is wrapped. Each keeps its bounds and its description."""
+    members = alternatives(_bare(annotation))
+    if len(members) == 1:
+        return [] if members[0] in (*left_out, Never, NoReturn) else [annotation]
+    return [each for member in members for each in _outcomes(member, *left_out)]
 
 
 def _items(annotation: Any) -> list[Any]:
@@ -55,6 +58,8 @@ def _shape_of(outcomes: list[Any], function: Function, shapes: Shapes) -> Shape:
     """With no outcome left, every value that gets this far is the function's mistake."""
     if not outcomes:
         return Shape({}, _refuse, _refuse)
+    if outcomes == _outcomes(function.returns):  # Whole, it keeps what annotates the union itself.
+        return shapes.of(function.returns, function.scope)
     union: Any = Union
     return shapes.of(union[tuple(outcomes)] if outcomes[1:] else outcomes[0], function.scope)
 

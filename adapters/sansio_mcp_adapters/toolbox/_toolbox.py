@@ -25,12 +25,13 @@ from sansio_mcp import (
     RpcError,
     Tool,
     ToolAnnotations,
+    ToolError,
 )
 
 from ._forms import Form
 from ._functions import default_name
 from ._offers import INVALID_PARAMS, PromptOffer, ResourceOffer, TextOffer, ToolOffer
-from ._shapes import Shape, Unservable
+from ._shapes import Mismatch, Shape, Unservable
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -197,12 +198,16 @@ class Toolbox(Application):
 
     def prepare_arguments(self, tool: Tool, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         offer = self._tools.get(tool.name)
-        return arguments if offer is None else offer.mender.mend(arguments)
+        return offer.mender.mend(arguments) if offer is not None and offer.mender.is_needed else arguments
 
     def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> Any:
         if (offer := self._tools.get(request.name)) is None:
             raise RpcError(INVALID_PARAMS, f"'name' is no longer a tool of this server: {request.name!r}")
-        return offer.function.run(offer.read(request.arguments), offer.finish, request, reporter, context)
+        try:
+            values = offer.function.arguments.read(request.arguments)
+        except Mismatch as mismatch:
+            raise ToolError(f"Invalid arguments for tool {request.name!r}: {mismatch}") from None
+        return offer.function.run(values, offer.finish, request, reporter, context)
 
     def read_resource(self, request: ReadResource, reporter: Reporter, context: Any) -> Any:
         if (offer := self._resources.get(_published_uri(request))) is None:
