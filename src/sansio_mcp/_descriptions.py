@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
-from attrs import field, frozen
+from attrs import field, frozen, validators
 
 from ._content import Annotations, Icon, as_tuple
 from ._errors import LocalProtocolError
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class ServerInfo:
     """How the server introduces itself."""
 
-    name: str
-    version: str
+    name: str = field(validator=validators.instance_of(str))
+    version: str = field(validator=validators.instance_of(str))
     title: str | None = field(default=None, kw_only=True)
     description: str | None = field(default=None, kw_only=True)
     website_url: str | None = field(default=None, kw_only=True)

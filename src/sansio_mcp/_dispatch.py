@@ -45,7 +45,9 @@ def dispatch(stream: Stream, message: JsonObject, source: bytes, in_batch: bool)
         return reply
     except RpcError as error:
         failure = error
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         failure = contain(error, f"answering {quoted(method)}")
     try:
         return refusal(None, id, dialect.error(failure))

@@ -166,7 +166,7 @@ class Request:
     def log(self, level: LogLevel, data: Any, *, logger: str | None = None) -> Notification:
         """Logs any JSON value. It is sent only if the server declares logging, and the client asked."""
         if level not in LOG_LEVELS or not isinstance(logger, str | None):
-            raise ValueError(f"log() takes one of {LOG_LEVELS} and a logger's name, not {level!r} and {logger!r}.")
+            raise LocalProtocolError(f"log() takes one of {LOG_LEVELS} and a logger's name, not {level!r}, {logger!r}.")
         wanted = self._log_level()
         if wanted is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(wanted):
             return Notification(self, None, None)
@@ -261,9 +261,12 @@ class RequestCancelled:
 
     __match_args__ = ("request",)
     request: Request
+    reason: str | None
+    """The start of what the client said, if anything."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, reason: str | None) -> None:
         self.request = request
+        self.reason = reason
 
 
 class EndOfInput:

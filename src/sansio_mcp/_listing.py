@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from ._descriptions import Prompt, Resource, ResourceTemplate, Tool
-from ._errors import invalid_params
+from ._errors import LocalProtocolError, invalid_params
 from ._json import encode
 from ._revisions import Revision
 from ._uris import canonical
@@ -40,9 +40,15 @@ class Listing(tuple[_T, ...]):
         start = 0 if cursor is None else self._position(cursor, size)
         end = len(self) if size is None else start + size
         if revision not in self._encoded:
-            self._encoded[revision] = [encode(to_wire(each, revision)) for each in self]
+            self._encoded[revision] = [self._encode(key, revision) for key in self._positions]
         items = b"[%b]" % b",".join(self._encoded[revision][start:end])
         return items, self._cursor(end) if end < len(self) else None
+
+    def _encode(self, key: str, revision: Revision) -> bytes:
+        try:
+            return encode(to_wire(self.find(key), revision))
+        except LocalProtocolError as error:
+            raise LocalProtocolError(f"{self._kind.__name__} {key!r} cannot be listed. {error}") from error
 
     def _cursor(self, position: int) -> str:
         """It names the page's first item, so it means the same in every process, and survives insertions."""

@@ -8,7 +8,7 @@ from typing import Any
 from ._changes import Change, ListChanged, ResourceUpdated, notices
 from ._dispatch import dispatch
 from ._envelope import NOTIFICATION, REQUEST, Batch, RequestId, classify, readable_id
-from ._errors import INVALID_REQUEST, LocalProtocolError, RpcError
+from ._errors import INVALID_REQUEST, LocalProtocolError, RpcError, excerpt
 from ._events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled, Round, refusal
 from ._framing import Lines
 from ._json import decode
@@ -69,24 +69,22 @@ class Protocol:
 
     def receive_bytes(self, data: bytes | bytearray | memoryview) -> None:
         """Stores bytes of a stream of lines, split anywhere. `b""` is the end of input."""
-        data = self._accept(data)
+        data = self._accept(data, may_be_end=True)
         if not self._closed:
             self._lines.store(data or b"\n")  # The last line may lack its ending.
         self._input_ended = not data
 
     def receive_message(self, data: bytes | bytearray | memoryview) -> None:
         """Stores one whole message, unframed. `receive_bytes(b"")` ends this kind of input too."""
-        if self._input_ended:
-            raise LocalProtocolError("A message came after the end of input. Make a new Protocol for each stream.")
-        data = self._accept(data)
+        data = self._accept(data, may_be_end=False)
         if not self._closed:
             self._messages.append((data, None))
 
-    def _accept(self, data: object) -> bytes:
+    def _accept(self, data: object, *, may_be_end: bool) -> bytes:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise LocalProtocolError(f"The engine receives bytes, not {type(data).__name__}. Encode text as UTF-8.")
-        if data and self._input_ended:
-            raise LocalProtocolError("Bytes came after the end of input. Make a new Protocol for each stream.")
+        if self._input_ended and (data or not may_be_end):
+            raise LocalProtocolError("Input came after the end of input. Make a new Protocol for each stream.")
         return bytes(data)
 
     def events(self) -> Iterator[Event]:
@@ -151,7 +149,8 @@ class Protocol:
         id = readable_id(message.get("params"), "requestId")
         owners = [each for each in self._with_siblings() if id in each._requests]
         if len(owners) == 1:  # One host gives all its exchanges the same id. To guess would hit another's call.
-            owners[0].cancel(owners[0]._requests[id])
+            reason = message["params"].get("reason")
+            owners[0].cancel(owners[0]._requests[id], reason=excerpt(reason, 200) if type(reason) is str else None)
         elif id is not None:
             self._stream.listens.pop(id, None)
 
@@ -247,7 +246,7 @@ class Protocol:
 
     # Ending requests
 
-    def cancel(self, request: Request) -> None:
+    def cancel(self, request: Request, *, reason: str | None = None) -> None:
         """Cancels one request, as its client could. `RequestCancelled` follows, if it was in flight."""
         if self._requests.get(request.id) is not request:
             return
@@ -255,7 +254,7 @@ class Protocol:
         request._cancelled = True
         if request in self._ready:
             self._ready.remove(request)
-        self._ready.append(RequestCancelled(request))
+        self._ready.append(RequestCancelled(request, reason))
         if withdrawn := self._waiting.withdraw(request):
             self._ready.append(reply := Reply(None, None))
             reply._before = withdrawn
@@ -269,8 +268,12 @@ class Protocol:
     def close(self) -> None:
         """Ends the stream at once: cancels all in flight, drops unread input, and sends nothing more."""
         self._closed = True
-        for request in list(self._requests.values()):
-            self.cancel(request)
+        self._ready = deque(each for each in self._ready if isinstance(each, RequestCancelled | EndOfInput))
+        for request in self._requests.values():
+            request._cancelled = True
+            self._ready.append(RequestCancelled(request, None))
+        self._requests.clear()
+        self._waiting = Waiting()
         self._stream.listens.clear()
         self._stream.peer._protocols.pop(self, None)
         self._messages.clear()

@@ -73,7 +73,7 @@ def _subschemas(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[JsonO
     elif isinstance(node, Mapping):
         yield node, path
         for keyword, value in node.items():
-            if keyword == "properties":
+            if keyword == "properties" and isinstance(value, Mapping):
                 for name, each in value.items():
                     yield from _subschemas(each, None if path is None else (*path, name))
             elif keyword not in _HOLD_DATA:

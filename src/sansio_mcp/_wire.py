@@ -36,9 +36,8 @@ def to_wire(value: Any, revision: Revision) -> dict[str, Any]:
     try:
         shape: dict[str, Any] = _class_writer(value.__class__, revision)(value)
     except _Mismatch as error:
-        owner = f"{type(value).__name__} {getattr(value, 'name', '')!r}".removesuffix(" ''")
         found = reprlib.repr(error.found)
-        raise LocalProtocolError(f"{owner} holds {found} where it needs {error.expected}.") from None
+        raise LocalProtocolError(f"The {type(value).__name__} holds {found} where it needs {error.expected}.") from None
     return shape
 
 

@@ -1,7 +1,7 @@
 """Runs a work method inside its scope, and turns whatever comes of it into a `Reply`."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from inspect import isasyncgenfunction, isawaitable, unwrap
 from types import CoroutineType
 from typing import Any
@@ -126,22 +126,24 @@ def _within(manager: Any, application: Application, request: Request, reporter: 
     raise failure  # The scope swallowed it, but there is still no result.
 
 
-class _Entered(AsyncExitStack):
+class _Entered:
     """A scope of either kind, entered on the event loop. It cannot swallow a failure."""
 
+    may_leave = True
+
     def __init__(self, manager: Any) -> None:
-        super().__init__()
         self._manager = manager
+        self._is_async = hasattr(manager, "__aenter__")
 
     async def __aenter__(self) -> "_Entered":
-        if hasattr(self._manager, "__aenter__"):
-            self.context = await self.enter_async_context(self._manager)
-        else:
-            self.context = self.enter_context(self._manager)
+        self.context = await self._manager.__aenter__() if self._is_async else self._manager.__enter__()
         return self
 
     async def __aexit__(self, *details: Any) -> None:
-        await super().__aexit__(*details)
+        if not self._is_async:
+            self._manager.__exit__(*details)
+        elif self.may_leave:
+            await self._manager.__aexit__(*details)
 
 
 async def _in_thread(
@@ -165,7 +167,7 @@ async def _in_thread(
     if isinstance(outcome, Reply):
         return outcome
 
-    from queue import SimpleQueue  # As a lock: whoever holds the one token may use the scope.
+    from queue import Empty, SimpleQueue  # As a lock: whoever holds the one token may use the scope.
 
     token: SimpleQueue[None] = SimpleQueue()
     token.put(None)
@@ -179,21 +181,13 @@ async def _in_thread(
 
     async with _Entered(outcome) as entered:
         try:
-            result = await to_thread(method_alone)
-        except BaseException:
-            # `to_thread` may have been cancelled while the method runs on. If even this wait is cut
-            # short, the scope is never left, which is safer than leaving it under the method's feet.
-            exits = entered.pop_all()
-            await _take(token, to_thread)
-            entered.push_async_exit(exits)
-            raise
-        return _settle(request, result)
-
-
-async def _take(token: Any, to_thread: ToThread) -> None:
-    from queue import Empty
-
-    try:
-        token.get_nowait()
-    except Empty:
-        await to_thread(token.get)
+            return _settle(request, await to_thread(method_alone))
+        finally:
+            try:
+                token.get_nowait()
+            except Empty:
+                # `to_thread` was cancelled, and the method runs on. If this wait is cut short too, the
+                # scope is never left, which is safer than leaving it under the method's feet.
+                entered.may_leave = False
+                await to_thread(token.get)
+                entered.may_leave = True

@@ -141,11 +141,14 @@ class Client:
         for event in self._protocol.events():
             if isinstance(event, Reply):
                 write(event)
-            elif isinstance(event, Request) and self._run is None:
-                write(self._server.handle(event, write, self._context))
-            elif isinstance(event, Request) and self._run is not None:
-                write(self._run(self._server.handle_async(event, write, self._context)))
+            elif isinstance(event, Request):
+                write(self._handle(event, write))
         return self._receive(b"".join(written))
+
+    def _handle(self, request: Request, emit: Callable[[Notification], None]) -> Reply:
+        if self._run is None:
+            return self._server.handle(request, emit, self._context)
+        return self._run(self._server.handle_async(request, emit, self._context))
 
     def _receive(self, data: bytes) -> list[Any]:
         messages = [json.loads(line) for line in data.splitlines()]
