@@ -9,7 +9,7 @@ from ._json import WHITESPACE
 class Lines:
     """Hands over the lines that are not blank, without their endings.
 
-    A line that is too long is handed over as soon as that is certain, cut short but still too long,
+    A line that is too long is handed over as soon as that is certain, as zeros that are just too many,
     so that decoding refuses it like any other message. The rest of it is dropped as it arrives.
     """
 
@@ -55,6 +55,6 @@ class Lines:
         if not self._dropping:
             self._unfinished += piece
             if len(self._unfinished) > self._longest:
-                self._complete.append(bytes(self._unfinished))
                 self._unfinished.clear()
+                self._complete.append(bytes(self._longest + 1))
                 self._dropping = True

@@ -13,6 +13,7 @@ Check = Callable[[Any], str | None]
 """Says what is wrong with a value, or returns None."""
 Validator = Callable[[JsonObject], Check]
 
+_NULL = {"type": "null"}
 _HEADER = "x-mcp-header"
 _SCHEMAS_BY_NAME = ("patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _HOLD_DATA = ("const", "default", "enum", "examples")
@@ -25,22 +26,59 @@ def default_validator(schema: JsonObject) -> Check:
 
 @lru_cache(maxsize=256)
 def _compile(encoded_schema: bytes) -> Check:
-    import jsonschema_rs  # Here, because it takes a quarter of the start-up time.
-
-    # `offline`: MCP forbids fetching a $ref. `mask`: the messages would quote the value whole.
-    validate = jsonschema_rs.validator_for(json.loads(encoded_schema), offline=True, mask="the value").validate
+    is_valid = _validator_for(json.loads(encoded_schema)).is_valid
 
     def check(value: Any) -> str | None:
         try:
-            validate(value)
-        except jsonschema_rs.ValidationError as error:
-            path = ".".join(map(str, error.instance_path))
-            return (f"{quoted(path)}: " if path else "") + excerpt(error.message, 300)
+            return None if is_valid(value) else _explain(encoded_schema, value)
         except UnicodeEncodeError:
             return "a name or a string holds a lone surrogate"
-        return None
 
     return check
+
+
+def _validator_for(schema: Any) -> Any:
+    import jsonschema_rs  # Here, because it takes a quarter of the start-up time.
+
+    # `offline`: MCP forbids fetching a $ref. `mask`: the messages would quote the value whole.
+    return jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+
+
+def _explain(encoded_schema: bytes, value: Any) -> str:
+    from jsonschema_rs import ValidationError
+
+    try:
+        if explainer := _explainer(encoded_schema):
+            explainer.validate(value)
+    except ValidationError as error:
+        path = ".".join(map(str, error.instance_path))
+        problem = "the value has none of the allowed forms" if error.schema_path[-1:] == ["else"] else error.message
+        return (f"{quoted(path)}: " if path else "") + excerpt(problem, 300)
+    return "the value does not fit the schema"
+
+
+@lru_cache(maxsize=256)
+def _explainer(encoded_schema: bytes) -> Any:
+    """The same schema with each choice written as a condition, which is only tested and never explained.
+
+    To explain a choice, jsonschema-rs gathers every error of every branch. Under a recursive one, that
+    takes a minute for 500 bytes. Where the only other choice is null, the error is more exact, too.
+    """
+    schema = json.loads(encoded_schema)
+    for node, _ in list(_subschemas(schema, None)):
+        for keyword in ("anyOf", "oneOf"):
+            if isinstance(node.get(keyword), list):
+                branches = node.pop(keyword)
+                others = [each for each in branches if each != _NULL]
+                is_optional = (len(branches), len(others)) == (2, 1)
+                condition = (
+                    {"if": _NULL, "else": others[0]} if is_optional else {"if": {keyword: branches}, "else": False}
+                )
+                node["allOf"] = [*node.get("allOf", ()), condition]
+    try:
+        return _validator_for(schema)
+    except ValueError:  # A $ref pointed into one of the choices.
+        return None
 
 
 def header_parameters(schema: JsonObject) -> dict[str, tuple[str, ...]]:
@@ -65,7 +103,7 @@ def header_parameters(schema: JsonObject) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def _subschemas(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[JsonObject, tuple[str, ...] | None]]:
+def _subschemas(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Any, tuple[str, ...] | None]]:
     """Each schema within this one, with its path if only `properties` lead to it."""
     if isinstance(node, list | tuple):
         for each in node:

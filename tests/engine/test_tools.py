@@ -115,6 +115,37 @@ def test_arguments_that_fail_the_schema_are_a_short_result_that_a_model_can_use(
     assert len(result.content[0].text) < 400
 
 
+def problem(schema, value, **root):
+    application = OneTool(schema={"type": "object", "properties": {"x": schema}, **root})
+    result = Client(server_of(application)).call_tool("work", {"x": value})
+    return result.content[0].text.partition("'work': ")[2] if result.is_error else None
+
+
+def test_an_optional_argument_gets_the_error_of_its_own_type():
+    optional = {"anyOf": [{"type": "integer", "minimum": 1}, {"type": "null"}]}
+    assert problem(optional, 0) == "'x': the value is less than the minimum of 1"
+    assert problem(optional, None) is None
+
+
+def test_a_failure_deep_in_a_recursive_choice_is_explained_without_visiting_every_path():
+    tree = {"$ref": "#/$defs/tree"}
+    branches = [{"type": "object", "properties": {"kind": {"const": kind}, "of": tree}} for kind in "abc"]
+    value = "leaf"
+    for _ in range(100):
+        value = {"kind": "a", "of": value}
+    assert (
+        problem(tree, value, **{"$defs": {"tree": {"oneOf": branches}}})
+        == "'x': the value has none of the allowed forms"
+    )
+
+
+def test_what_cannot_be_explained_is_still_refused():
+    assert (
+        problem({"$ref": "#/anyOf/0/not"}, 1, anyOf=[{"not": {"type": "null"}}, {}])
+        == "the value does not fit the schema"
+    )
+
+
 def test_the_dialect_is_2020_12_unless_the_schema_names_another():
     schema = {"type": "object", "properties": {"pair": {"prefixItems": [{"type": "integer"}]}}}
     old = {**schema, "$schema": "http://json-schema.org/draft-07/schema#"}
