@@ -24,7 +24,10 @@ class Unauthorized(Exception):
 
 
 class Forbidden(Exception):
-    """Raise it from the hook when a known caller may not: 403. `scopes` are those that would do."""
+    """Raise it from the hook when a known caller may not: 403. The client sees the message."""
+
+    scopes: tuple[str, ...]
+    """All that the request needs, for the client to ask its user for."""
 
     def __init__(self, message: str = "", *, scopes: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -47,10 +50,18 @@ class Auth:
     """The scopes that a client should ask for."""
 
     def __attrs_post_init__(self) -> None:
+        if not callable(self.authenticate) or not callable(self.identify):
+            raise TypeError("Auth takes two functions: from headers to a context, and from that to the caller's name.")
         if (self.resource is None) != (not self.authorization_servers):
             raise ValueError("Give Auth both resource= and authorization_servers=, for OAuth, or neither.")
         if self.resource is not None and not re.fullmatch(rf"(?!.*[?#])https?://{_QUOTABLE}", self.resource):
             raise ValueError(f"resource must be a URL like 'https://example.com/mcp', not {self.resource!r}.")
+
+
+def caller(auth: Auth, context: Any) -> str:
+    if not isinstance(name := auth.identify(context), str):
+        raise TypeError(f"Auth's identify must return a string, not {type(name).__name__}.")
+    return name
 
 
 def metadata(auth: Auth, path: str) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Reads a request's headers, and compares those that mirror its body."""
+"""Reads a request's headers, compares those that mirror its body, and writes those of CORS."""
 
 import re
 from binascii import a2b_base64
@@ -10,8 +10,24 @@ from sansio_mcp import Server
 
 JSON, EVENT_STREAM = "application/json", "text/event-stream"
 
-LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d{1,5})?", re.A | re.I)
+PREFLIGHT = [
+    ("access-control-allow-methods", "GET, POST, DELETE"),
+    # The wildcard is for Mcp-Param-*: to echo the names that a browser asks for would put its text in a header.
+    (
+        "access-control-allow-headers",
+        "Authorization, Content-Type, MCP-Protocol-Version, Mcp-Method, Mcp-Name, Mcp-Session-Id, *",
+    ),
+]
+
 _NAME_MEMBERS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+
+def cors(allowed_origin: str) -> list[tuple[str, str]]:
+    return [
+        ("access-control-allow-origin", allowed_origin),
+        ("access-control-expose-headers", "Mcp-Session-Id, WWW-Authenticate, Retry-After"),
+        ("vary", "Origin"),
+    ]
 
 
 def media_type(content_type: str) -> str:
@@ -38,23 +54,25 @@ def mismatch(
     """What is wrong with the mirroring headers. Where they are not required, those present must still be true."""
     if required and "mcp-protocol-version" not in headers:
         return "MCP-Protocol-Version is missing"
-    mirrors: list[tuple[str, Any]] = [("Mcp-Method", method)]
-    name = params.get(_NAME_MEMBERS.get(method, ""))
-    if method in _NAME_MEMBERS and isinstance(name, str):
-        mirrors.append(("Mcp-Name", name))
-        if method == "tools/call" and (tool := server.find_tool(name)):
-            for suffix, path in tool.header_parameters.items():
-                mirrors.append((f"Mcp-Param-{suffix}", _value_at(params.get("arguments"), path)))
-    for header, value in mirrors:
-        text = headers.get(header.lower())
-        if text is None:
-            if required and isinstance(value, str | int | float):
-                return f"{header} is missing"
-        elif (said := _decode(text, may_be_base64=header != "Mcp-Method")) is None:
-            return f"{header} holds a character that it may not, or broken base64"
-        elif not _says(said, value):
-            return f"{header} does not match the body"
+    if problem := _compare(headers, "Mcp-Method", method, required):
+        return problem
+    if method not in _NAME_MEMBERS or not isinstance(name := params.get(_NAME_MEMBERS[method]), str):
+        return None
+    if problem := _compare(headers, "Mcp-Name", name, required):
+        return problem
+    if method == "tools/call" and (tool := server.find_tool(name)):
+        for suffix, path in tool.header_parameters.items():
+            if problem := _compare(headers, f"Mcp-Param-{suffix}", _value_at(params.get("arguments"), path), required):
+                return problem
     return None
+
+
+def _compare(headers: Mapping[str, str], header: str, value: Any, required: bool) -> str | None:
+    if (text := headers.get(header.lower())) is None:
+        return f"{header} is missing" if required and isinstance(value, str | int | float) else None
+    if (said := _decode(text, may_be_base64=header != "Mcp-Method")) is None:
+        return f"{header} holds a character that it may not, or broken base64"
+    return None if said == value or _spells(said, value) else f"{header} does not match the body"
 
 
 def _value_at(value: Any, path: tuple[str, ...]) -> Any:
@@ -75,9 +93,7 @@ def _decode(text: str, *, may_be_base64: bool) -> str | None:
     return text
 
 
-def _says(said: str, value: Any) -> bool:
-    if isinstance(value, str):
-        return said == value
+def _spells(said: str, value: Any) -> bool:
     if isinstance(value, bool):
         return said == str(value).lower()
     # "Server Validation": integers are compared as numbers, so that 42.0 is 42.

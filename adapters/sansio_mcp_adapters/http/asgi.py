@@ -1,24 +1,30 @@
 """Streamable HTTP as an ASGI app, under asyncio or trio."""
 
-from collections.abc import Awaitable, Callable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Unpack
 
-from sansio_mcp import Server
+from sansio_mcp import Protocol, Server
 
 from .._calls import QUESTION_TIMEOUT, Calls
 from .._files import note_failure
 from .._runtime import Runtime, ThreadCall, current_runtime
-from .._workers import SHARED_WORKERS, Workers
+from .._workers import Workers
+from ._auth import Auth
+from ._endpoint import check_positive
 from ._sessions import Sessions
-from .rules import KEEP_ALIVE, Answered, Endpoint, Exchange, Response, Settings, as_events
+from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["ASGIApp"]
 
 _Message = MutableMapping[str, Any]
 _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
+
+# Apart from the tools' threads: when those are all busy, the request that cancels one must still get in.
+_HOOK_WORKERS = Workers(40)
+_FAREWELL_SECONDS = 1.0
 
 
 class ASGIApp:
@@ -38,136 +44,188 @@ class ASGIApp:
         question_timeout: float = QUESTION_TIMEOUT,
         **settings: Unpack[Settings],
     ) -> None:
+        check_positive(stall_timeout=stall_timeout, question_timeout=question_timeout)
         self._endpoint = Endpoint(server, sessions=sessions, **settings)
-        self._workers = workers or SHARED_WORKERS
+        self._workers = workers
         self._stall_timeout = stall_timeout
         self._question_timeout = question_timeout
 
     async def __call__(self, scope: _Message, receive: _Receive, send: _Send) -> None:
+        """The ASGI 3 entry."""
         if scope["type"] != "http":
             return await _not_http(scope, receive, send)
-        headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
-            headers[name] = f"{headers[name]},{value}" if name in headers else value
-        exchange = Exchange(self._endpoint, scope["method"], scope["path"], headers)
         async with current_runtime() as runtime:
-            client = _Client(runtime, exchange, receive, send, self._stall_timeout)
+            client = _Client(runtime, receive, send, self._stall_timeout)
             try:
-                exchange.check_head()
-                context = await self._authenticate(runtime, exchange, headers) if self._endpoint.auth else None
-                exchange.admit(context)
-                if scope["method"] == "POST":
-                    await client.read_body()
-                exchange.start()
-                await self._converse(runtime, exchange, client, context)
+                await self._serve(runtime, client, scope)
             except Answered as answered:
                 await client.begin(answered.response)
-            finally:
-                exchange.close()
 
-    async def _authenticate(self, runtime: Runtime, exchange: Exchange, headers: dict[str, str]) -> Any:
-        assert self._endpoint.auth is not None
-        hook = partial(self._endpoint.auth.authenticate, headers)
+    async def _serve(self, runtime: Runtime, client: "_Client", scope: _Message) -> None:
+        auth, headers = self._endpoint.auth, _read_headers(scope["headers"])
+        exchange = Exchange(self._endpoint, scope["method"], scope["path"], headers)
         try:
-            # A plain hook may block, to fetch the issuer's keys.
-            context = hook() if iscoroutinefunction(hook) else await ThreadCall(runtime, self._workers, hook).result()
-            return await context if isawaitable(context) else context
-        except (Exception, SystemExit) as error:
-            exchange.deny(error)
-
-    async def _converse(self, runtime: Runtime, exchange: Exchange, client: "_Client", context: Any) -> None:
-        calls = Calls(runtime, exchange.server, exchange.protocol, context, self._workers, self._question_timeout)
-        exchange.wake = calls.news.set
-        changes, stop_listening = self._endpoint.changes, None
-        try:
-            calls.take_events()
-            if changes is not None and exchange.wants_changes:
-                stop_listening = changes.listen(calls.outbox.put)
-            if calls.is_working:
-                await runtime.sleep(0)  # Most calls are over by then, and need no timer and no watcher.
-            while not await self._send_news(exchange, client, calls):
-                client.watch()
-                if not await calls.news.wait(self._endpoint.keep_alive) and client.has_begun:
-                    await client.write(KEEP_ALIVE, more=True)
-                if exchange.was_ended:
-                    calls.cancel_all()
+            context = None if auth is None else await _authenticate(runtime, exchange, auth, headers)
+            exchange.admit(context)
+            if scope["method"] == "POST":
+                await client.read_body(exchange)
+            protocol = exchange.start()
+            calls = Calls(runtime, exchange.server, protocol, context, self._workers, self._question_timeout)
+            try:
                 calls.take_events()
+                exchange.listen(calls.outbox.put, calls.news.set)
+                if calls.is_working:
+                    await runtime.sleep(0)  # Most calls are over by then, and need no timer and no watcher.
+                if not await _send_news(exchange, calls, client):
+                    await self._follow(exchange, protocol, calls, client)
+            finally:
+                await calls.close()
         finally:
-            if stop_listening:
-                stop_listening()
-            await calls.close()
+            exchange.close()
 
-    async def _send_news(self, exchange: Exchange, client: "_Client", calls: Calls) -> bool:
-        """True once the response is complete."""
-        is_last = exchange.is_over and not calls.is_working
-        messages = calls.outbox.take()
-        if client.has_begun:
-            if messages or is_last:
-                await client.write(as_events(messages), more=not is_last)
-        elif response := exchange.respond(messages, calls.outbox.last_reply, is_last=is_last):
-            await client.begin(response)
-        return is_last
+    async def _follow(self, exchange: Exchange, protocol: Protocol, calls: Calls, client: "_Client") -> None:
+        """The rest of a response that has to wait."""
+
+        def note_departure() -> None:
+            with calls.outbox.lock:
+                exchange.client_left()
+            calls.news.set()
+
+        client.watch(note_departure)
+        while True:
+            try:
+                has_news = await calls.news.wait(self._endpoint.keep_alive)
+            except GeneratorExit:
+                raise
+            except BaseException:  # The server is shutting down. A subscription is owed its closing result.
+                with calls.outbox.lock:
+                    protocol.receive_bytes(b"")
+                calls.take_events()
+                await client.say_farewell(exchange.frame(calls.outbox.take()))
+                raise
+            if not has_news and client.has_begun:
+                await client.write(exchange.frame([]), more=True)
+            calls.take_events()
+            if await _send_news(exchange, calls, client):
+                return
+
+
+def _read_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in pairs:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]},{value}" if name in headers else value
+    return headers
+
+
+async def _authenticate(runtime: Runtime, exchange: Exchange, auth: Auth, headers: dict[str, str]) -> Any:
+    try:
+        if iscoroutinefunction(auth.authenticate):
+            return await auth.authenticate(headers)
+        # A plain hook may block, to fetch the issuer's keys.
+        context = await ThreadCall(runtime, _HOOK_WORKERS, partial(auth.authenticate, headers)).result()
+        return await context if isawaitable(context) else context
+    except BaseException as error:
+        exchange.deny(error)
+
+
+async def _send_news(exchange: Exchange, calls: Calls, client: "_Client") -> bool:
+    """True once the response is complete."""
+    is_last = exchange.is_over and not calls.is_working
+    messages = calls.outbox.take()
+    response = None if client.has_begun else exchange.respond(messages, calls.outbox.last_reply, is_last=is_last)
+    if is_last:
+        exchange.close()  # Now, so that a client that stalls on the last write holds nothing.
+    if response is not None:
+        await client.begin(response)
+    elif client.has_begun and (messages or is_last):
+        await client.write(exchange.frame(messages), more=not is_last)
+    return is_last
 
 
 class _Client:
-    """The ASGI server's side of one request. Once the client has gone or stalled, nothing is sent."""
+    """The ASGI server's side of one request.
 
-    has_begun = _has_left = _is_watched = False
+    A client that has left is still sent its response, since middleware raises if there is none.
+    Only a write that fails or stalls is the last.
+    """
 
-    def __init__(self, runtime: Runtime, exchange: Exchange, receive: _Receive, send: _Send, timeout: float) -> None:
-        self._runtime, self._exchange, self._receive, self._send = runtime, exchange, receive, send
-        self._timeout = timeout
+    has_begun = _is_broken = _has_whole_body = False
+    _on_departure: Callable[[], object] = bool
 
-    async def read_body(self) -> None:
+    def __init__(self, runtime: Runtime, receive: _Receive, send: _Send, timeout: float) -> None:
+        self._runtime, self._receive, self._send, self._timeout = runtime, receive, send, timeout
+
+    async def read_body(self, exchange: Exchange) -> None:
         try:
-            await self._runtime.within(self._timeout, self._read_pieces())
+            await self._runtime.within(self._timeout, self._read_pieces(exchange.receive))
         except TimeoutError:
-            self._exchange.body_failed(408, f"the body did not arrive within the limit of {self._timeout} seconds")
+            exchange.refuse_body(408, f"the body did not arrive within the limit of {self._timeout} seconds")
+        if not self._has_whole_body:
+            exchange.refuse_body(400, "the body was cut short")
 
-    async def _read_pieces(self) -> None:
-        while (message := await self._receive())["type"] == "http.request":
-            self._exchange.receive(message.get("body", b""))
-            if not message.get("more_body"):
-                return
-        self._has_left = True
-        self._exchange.body_failed(400, "the body was cut short")
+    async def _read_pieces(self, take: Callable[[bytes], object]) -> None:
+        while not self._has_whole_body and (message := await self._receive())["type"] == "http.request":
+            take(message.get("body", b""))
+            self._has_whole_body = not message.get("more_body")
 
-    def watch(self) -> None:
-        if not self._is_watched:
-            self._is_watched = True
+    def watch(self, on_departure: Callable[[], object]) -> None:
+        self._on_departure = on_departure
+        if self._is_broken:
+            on_departure()
+        else:
             self._runtime.spawn(self._wait_for_departure)
 
     async def _wait_for_departure(self) -> None:
         try:
-            while (await self._receive())["type"] != "http.disconnect":
-                await self._runtime.sleep(0)
+            await self._read_pieces(bool)  # A GET's body has not been read.
+            if self._has_whole_body and (await self._receive())["type"] != "http.disconnect":
+                return  # Middleware that replays the body would do so for ever, and never tell.
         except Exception as error:
             note_failure(error, "watching for a client's departure")
-        self._leave()
+        self._on_departure()
 
-    def _leave(self) -> None:
-        self._has_left = True
-        self._exchange.client_left()
-        self._exchange.wake()
-
-    async def begin(self, response: Response) -> None:
+    def begin(self, response: Response) -> Awaitable[None]:
         self.has_begun = True
         headers = [(name.encode(), value.encode()) for name, value in response.headers]
         start = {"type": "http.response.start", "status": response.status, "headers": headers}
-        await self.write(response.body, more=response.continues, start=start)
+        return self.write(response.body, more=response.continues, start=start)
 
     async def write(self, body: bytes, *, more: bool, start: _Message | None = None) -> None:
-        async def send() -> None:
-            if start is not None:
-                await self._send(start)
-            await self._send({"type": "http.response.body", "body": body, "more_body": more})
-
-        if not self._has_left:
+        if not self._is_broken:
+            send = self._send_apart if more else self._send_all
             try:
-                await self._runtime.within(self._timeout, send())
+                await self._runtime.within(self._timeout, send(start, body, more))
             except OSError:  # How ASGI 2.4 says that the client has gone. TimeoutError is one too.
-                self._leave()
+                self._is_broken = True
+                self._on_departure()
+
+    async def _send_all(self, start: _Message | None, body: bytes, more: bool) -> None:
+        if start is not None:
+            await self._send(start)
+        await self._send({"type": "http.response.body", "body": body, "more_body": more})
+
+    async def _send_apart(self, start: _Message | None, body: bytes, more: bool) -> None:
+        """In a task that can be left behind: some servers shield their writes from a timeout."""
+        done, failures = self._runtime.event(), []
+
+        async def send() -> None:
+            try:
+                await self._send_all(start, body, more)
+            except Exception as error:
+                failures.append(error)
+            done.set()
+
+        self._runtime.spawn(send)
+        await done.wait()
+        if failures:
+            raise failures.pop()
+
+    async def say_farewell(self, body: bytes) -> None:
+        if self.has_begun:
+            self._timeout = _FAREWELL_SECONDS
+            with self._runtime.shielded():
+                await self.write(body, more=False)
 
 
 async def _not_http(scope: _Message, receive: _Receive, send: _Send) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from http import HTTPStatus
 from inspect import isawaitable, iscoroutinefunction
+from math import inf
 from typing import Any, Unpack
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -12,7 +13,8 @@ from sansio_mcp import Reply, Request, Server
 
 from .._files import READ_SIZE
 from .._outbox import Outbox
-from .rules import KEEP_ALIVE, Answered, Endpoint, Exchange, Response, Settings, as_events
+from ._faults import is_interruption
+from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["WSGIApp"]
 
@@ -35,125 +37,140 @@ class WSGIApp:
             raise TypeError(f"The hook is async, {_USE_ASGI}")
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        headers = {
-            name.removeprefix("HTTP_").replace("_", "-").lower(): value
-            for name, value in environ.items()
-            if name.startswith("HTTP_") or (value and name in ("CONTENT_TYPE", "CONTENT_LENGTH"))
-        }
+        """The WSGI entry."""
+        try:
+            return self._serve(environ, start_response)
+        except Answered as answered:
+            _start(answered.response, start_response)
+            return [answered.response.body]
+
+    def _serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        headers = _read_headers(environ)
         path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
         exchange = Exchange(self._endpoint, environ["REQUEST_METHOD"], path, headers)
-        body = _Body(self._endpoint, exchange)
         try:
-            try:
-                exchange.check_head()
-                context = self._authenticate(exchange, headers)
-                exchange.admit(context)
-                _read_body(exchange, environ, headers)
-                exchange.start()
-                response = body.begin(context)
-            except Answered as answered:
-                response = answered.response
-            start_response(f"{response.status} {HTTPStatus(response.status).phrase}", response.headers)
+            context = self._authenticate(exchange, headers)
+            exchange.admit(context)
+            _read_body(exchange, environ)
+            answer = _Answer(exchange, context, self._endpoint.keep_alive)
+            _start(answer.response, start_response)
         except BaseException:
-            body.close()
+            exchange.close()
             raise
-        if response.continues:
-            return body
-        body.close()
-        return [response.body]
+        if answer.response.continues:
+            return answer
+        answer.close()
+        return [answer.response.body]
 
     def _authenticate(self, exchange: Exchange, headers: dict[str, str]) -> Any:
         try:
             context = self._endpoint.auth.authenticate(headers) if self._endpoint.auth else None
             if isawaitable(context):
                 raise TypeError(f"The hook returned an awaitable, {_USE_ASGI}")
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             exchange.deny(error)
         return context
 
 
-def _read_body(exchange: Exchange, environ: WSGIEnvironment, headers: dict[str, str]) -> None:
-    declared = headers.get("content-length", "")
+def _start(response: Response, start_response: StartResponse) -> None:
+    start_response(f"{response.status} {HTTPStatus(response.status).phrase}", response.headers)
+
+
+def _read_headers(environ: WSGIEnvironment) -> dict[str, str]:
+    return {
+        name.removeprefix("HTTP_").replace("_", "-").lower(): value
+        for name, value in environ.items()
+        if name.startswith("HTTP_") or (name in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
+    }
+
+
+def _read_body(exchange: Exchange, environ: WSGIEnvironment) -> None:
     # PEP 3333: never read past the declared length. A server that sets `input_terminated` ends the input itself.
-    reads_to_end = not declared.isdecimal() and environ.get("wsgi.input_terminated")
-    if not declared.isdecimal() and not reads_to_end and "transfer-encoding" in headers:
-        exchange.body_failed(411, "this WSGI server needs a Content-Length")
-    left = float(declared) if declared.isdecimal() else float("inf") if reads_to_end else 0
-    try:
-        while left and (data := environ["wsgi.input"].read(int(min(left, READ_SIZE)))):
-            exchange.receive(data)
-            left -= len(data)
-    except OSError:
-        exchange.body_failed(400, "the body was cut short")
-    if left and not reads_to_end:
-        exchange.body_failed(400, "the body was cut short")
+    if (declared := environ.get("CONTENT_LENGTH", "")).isdecimal():
+        left = float(declared)
+    elif environ.get("wsgi.input_terminated"):
+        left = inf
+    elif "HTTP_TRANSFER_ENCODING" in environ:
+        exchange.refuse_body(411, "this WSGI server needs a Content-Length")
+    else:
+        left = 0
+    while left > 0:
+        try:
+            data = environ["wsgi.input"].read(int(min(left, READ_SIZE)))
+        except Exception:  # PEP 3333 names no exception for this, and each server has its own.
+            exchange.refuse_body(400, "the body could not be read")
+        if not data:
+            break
+        exchange.receive(data)
+        left -= len(data)
+    if 0 < left < inf:
+        exchange.refuse_body(400, "the body was cut short")
 
 
-class _Body:
-    """Runs an exchange's work, and yields its event stream. The WSGI server calls `close`, however it ends."""
+class _Answer:
+    """Runs an exchange's work as far as its `response`, and yields its event stream. The server calls `close`."""
 
-    def __init__(self, endpoint: Endpoint, exchange: Exchange) -> None:
-        self._endpoint, self._exchange = endpoint, exchange
-        self._outbox: Outbox | None = None
+    def __init__(self, exchange: Exchange, context: Any, keep_alive: float) -> None:
+        self._exchange, self._keep_alive = exchange, keep_alive
         self._thread: threading.Thread | None = None
-        self._stop_listening: Callable[[], object] = bool
-
-    def begin(self, context: Any) -> Response:
-        exchange, news = self._exchange, threading.Event()
-        outbox = self._outbox = Outbox(exchange.protocol, news.set)
-        self._news = news
+        self._news = threading.Event()
+        protocol = exchange.start()
+        self._outbox = Outbox(protocol, self._news.set)
         requests = []
-        for event in exchange.protocol.events():
+        for event in protocol.events():
             if isinstance(event, Reply):
-                outbox.put(event)
+                self._outbox.put(event)
             elif isinstance(event, Request):
                 requests.append(event)
-        if self._endpoint.changes is not None and exchange.wants_changes:
-            self._stop_listening = self._endpoint.changes.listen(outbox.put)
-
-        def work() -> None:
-            for request in requests:
-                try:
-                    if not request.cancelled:
-                        outbox.put(exchange.server.handle(request, outbox.put, context))
-                except KeyboardInterrupt as error:
-                    if self._thread is None:
-                        raise
-                    outbox.put(request.fail(error))  # In a thread, it can only be the tool's own.
-            news.set()
-
+        exchange.listen(self._outbox.put, self._news.set)
         # Work stays on the server's thread, with its thread-locals, unless this one must be free to stream.
         if any(request.wants_reports for request in requests):
-            self._thread = threading.Thread(target=copy_context().run, args=[work], daemon=True)
+            self._thread = threading.Thread(
+                target=copy_context().run, args=[self._work, requests, context], daemon=True
+            )
             self._thread.start()
         else:
-            work()
+            self._work(requests, context)
+        self.response = self._wait_for_response()
+
+    def _work(self, requests: list[Request], context: Any) -> None:
+        for request in requests:
+            try:
+                if not request.cancelled:
+                    self._outbox.put(self._exchange.server.handle(request, self._outbox.put, context))
+            except KeyboardInterrupt as error:
+                if is_interruption(error):
+                    raise
+                self._outbox.put(request.fail(error))
+        self._news.set()
+
+    def _wait_for_response(self) -> Response:
         while True:
-            messages, is_last = self._take(outbox, None)
-            if response := exchange.respond(messages, outbox.last_reply, is_last=is_last):
-                self._first = response.body
+            messages, is_last = self._take(None)
+            if response := self._exchange.respond(messages, self._outbox.last_reply, is_last=is_last):
                 return response
 
-    def _take(self, outbox: Outbox, timeout: float | None) -> tuple[list[bytes], bool]:
+    def _take(self, timeout: float | None) -> tuple[list[bytes], bool]:
         self._news.wait(timeout)
-        with outbox.lock:
+        with self._outbox.lock:
             self._news.clear()
-            return outbox.take(), self._exchange.is_over
+            return self._outbox.take(), self._exchange.is_over
 
     def __iter__(self) -> Iterator[bytes]:
-        assert self._outbox is not None
-        yield self._first
+        yield self.response.body
         is_last = False
         while not is_last:
-            messages, is_last = self._take(self._outbox, self._endpoint.keep_alive)
-            yield as_events(messages) or (b"" if is_last else KEEP_ALIVE)
+            try:
+                messages, is_last = self._take(self._keep_alive)
+            except BaseException:  # A signal is ending the process, which must not wait for the work.
+                self._thread = None
+                raise
+            yield self._exchange.frame(messages)
 
     def close(self) -> None:
-        self._stop_listening()
-        if self._outbox is not None:
+        try:
             with self._outbox.lock:
                 self._exchange.client_left()
-        try:
             if self._thread is not None:
                 self._thread.join()  # So that the server's own count of busy threads bounds ours.
         finally:
