@@ -418,8 +418,7 @@ def test_the_deepest_value_that_the_engine_admits_is_read(leaf):
     value = leaf
     for _ in range(125):
         value = {"operand": value, "kind": "negate"}
-    # With no validator: the toolbox's own reading must neither overflow the stack nor backtrack.
-    result = echoing(Add | Negate, validator=lambda schema: lambda value: None).call_tool("echo", {"value": value})
+    result = echoing(Add | Negate).call_tool("echo", {"value": value})
     assert result.structured_content == (value if leaf == "2026-01-31" else None)
     assert result.is_error == (leaf != "2026-01-31")
 

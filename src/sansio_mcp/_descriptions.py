@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from attrs import field, frozen, validators
 
 from ._content import Annotations, Icon, as_tuple
-from ._errors import LocalProtocolError
 from ._json import JsonObject
 from ._schemas import Check, Validator, header_parameters
 
@@ -59,6 +58,8 @@ class Tool:
                 raise ValueError('its input_schema must be a dict with "type": "object" at the root')
             if self.output_schema is not None and not isinstance(self.output_schema, Mapping):
                 raise ValueError("its output_schema must be a dict")
+            if not isinstance(self.input_schema.get("required", ()), list | tuple):
+                raise ValueError('"required" in its input_schema must be a list of names')
             header_parameters(self.input_schema)
         except ValueError as error:
             raise ValueError(f"Tool {self.name!r}: {error}.") from None
@@ -75,11 +76,8 @@ class Tool:
     def _checks(self, validator: Validator) -> tuple[Check, Check | None]:
         """For arguments and for results. Both at once, so that a broken schema fails before any work."""
         if (checks := self._compiled.get(validator)) is None:
-            try:
-                output = None if self.output_schema is None else validator(self.output_schema)
-                checks = self._compiled[validator] = validator(self.input_schema), output
-            except Exception as error:
-                raise LocalProtocolError(f"Tool {self.name!r} has a schema that cannot be used: {error}") from error
+            output = None if self.output_schema is None else validator(self.output_schema)
+            checks = self._compiled[validator] = validator(self.input_schema), output
         return checks
 
 

@@ -17,7 +17,7 @@ from ._errors import (
 from ._events import Reply, Request, refusal
 from ._json import JsonObject
 from ._methods import METHODS
-from ._peer import VERSION, terms_from_meta
+from ._peer import CAPABILITIES, VERSION, terms_from_meta
 from ._stream import Stream
 
 
@@ -58,7 +58,8 @@ def dispatch(stream: Stream, message: JsonObject, source: bytes, in_batch: bool)
 def _choose_dialect(stream: Stream, method: str, params: JsonObject, meta: JsonObject) -> Dialect:
     server, stated = stream.server, stream.stated_revision
     # A server of handshake revisions alone knows nothing of this member, so that clients fall back.
-    named = optional(meta, VERSION, str, "_meta.") if server._newest.revision.stateless else None
+    knows_meta = server._newest.revision.stateless
+    named = optional(meta, VERSION, str, "_meta.") if knows_meta else None
     if named is not None:
         if stated is not None and stated != named:
             message = f"Header mismatch: the header names revision {quoted(stated)}, and '_meta' {quoted(named)}"
@@ -70,7 +71,7 @@ def _choose_dialect(stream: Stream, method: str, params: JsonObject, meta: JsonO
         dialect = _unsupported(stream, stated)
     else:
         dialect = server._dialects.get(stream.peer._revision or "") or server._newest_with_handshake or server._newest
-    if dialect.revision.stateless:
+    if dialect.revision.stateless or (knows_meta and meta.get(CAPABILITIES) is not None):
         if method == "initialize" and server._newest_with_handshake is None:
             # Versioning: this may be all that such a client can show its user.
             _unsupported(stream, required(params, "protocolVersion", str))

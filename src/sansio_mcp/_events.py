@@ -37,6 +37,7 @@ class Reply:
     _round: Round | None = None
     _batch: Batch | None = None
     _tool_failed = False
+    _is_overtaken = False  # Its request has gone on to the next round already.
     _sent = False
 
     def __init__(self, request: "Request | None", response: bytes | None) -> None:
@@ -205,6 +206,14 @@ class Request:
         reply = self._input_required(round, self._seal(round)) if dialect.revision.stateless else Reply(self, None)
         reply._round = round
         return reply
+
+    def _ask_again(self, round: Round, sealed: str) -> Reply:
+        from ._asking import pose, read_question
+
+        # Posed anew, because this request declares its own capabilities.
+        questions = {key: read_question(each) for key, each in round.questions.items()}
+        pose(questions, self._dialect.revision, self.client_capabilities, self._dialect.validator)
+        return self._input_required(round, sealed)
 
     def _input_required(self, round: Round, sealed: str) -> Reply:
         members = {"inputRequests": round.questions} if round.questions else {}

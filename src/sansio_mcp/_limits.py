@@ -18,9 +18,9 @@ class Limits:
     subscriptions: int = 1024
     """Subscribed URIs and open `subscriptions/listen` requests, together."""
     uri_length: int = 8192
-    """Characters in a URI, which is matched against every template, and kept if subscribed to."""
-    handshake_bytes: int = 64 * 1024
-    """An `initialize` request, whose description of the client is kept as long as the stream."""
+    """Characters in a URI, once percent-encoded. It is matched against every template, and kept if subscribed to."""
+    kept_bytes: int = 64 * 1024
+    """An `initialize` or `subscriptions/listen` request, which may be kept as long as the stream."""
     rounds: int = 16
     """Times that one request may be answered with `InputRequired`."""
 

@@ -12,7 +12,7 @@ from ._errors import METHOD_NOT_FOUND, ResourceNotFound, RpcError, invalid_param
 from ._events import Reply, Request
 from ._json import JsonObject
 from ._listing import listing
-from ._peer import check_client_info, read_log_level
+from ._peer import Terms, check_client_info, read_log_level
 from ._requests import CallTool, GetCompletions, GetPrompt, ReadResource
 from ._revisions import Revision
 from ._server import Server
@@ -60,10 +60,14 @@ def _with_instructions(server: Server, members: dict[str, Any]) -> dict[str, Any
     return members if server.instructions is None else {**members, "instructions": server.instructions}
 
 
+def _check_size(server: Server, kept: Request) -> None:
+    if len(kept._source) > server.limits.kept_bytes:
+        raise invalid_params(f"The request is over the limit of {server.limits.kept_bytes} bytes for one that is kept")
+
+
 def _initialize(stream: Stream, request: Request, params: JsonObject) -> Reply:
     server, peer = stream.server, stream.peer
-    if len(request._source) > server.limits.handshake_bytes:
-        raise invalid_params(f"'initialize' is over the limit of {server.limits.handshake_bytes} bytes")
+    _check_size(server, request)
     asked = server._dialects.get(required(params, "protocolVersion", str))
     declared, info = required(params, "capabilities", dict), required(params, "clientInfo", dict)
     check_client_info(info, "clientInfo")
@@ -125,7 +129,7 @@ def _make_room(stream: Stream, wanted: int) -> None:
 
 def _subscribe(stream: Stream, request: Request, params: JsonObject) -> Reply:
     uri = _subscription_uri(stream.server, params)
-    if _resolve.find_resource(stream.server, uri) is None:
+    if _resolve.Resources(stream.server).find(uri) is None:
         raise ResourceNotFound(uri)
     key = canonical(uri)
     _make_room(stream, key not in stream.peer._subscriptions)
@@ -141,6 +145,7 @@ def _unsubscribe(stream: Stream, request: Request, params: JsonObject) -> Reply:
 
 def _listen(stream: Stream, request: Listen, params: JsonObject) -> Reply:
     server, within = stream.server, "notifications."
+    _check_size(server, request)
     wanted = required(params, "notifications", dict)
     uris = optional(wanted, "resourceSubscriptions", list, within) or []
     if not all(type(uri) is str for uri in uris):
@@ -149,14 +154,15 @@ def _listen(stream: Stream, request: Listen, params: JsonObject) -> Reply:
     uris = uris if server._declares("resources", "subscribe") else []
     _make_room(stream, 1 + len(uris))
     request.lists = [name for name in lists if server._declares(name, "listChanged")]
-    request.uris = {canonical(uri): uri for uri in uris if _resolve.find_resource(server, uri)}
+    published = _resolve.Resources(server)
+    request.uris = {canonical(uri): uri for uri in uris if published.find(uri, f"{within}resourceSubscriptions")}
     honoured: dict[str, Any] = {f"{name}ListChanged": True for name in request.lists}
     if request.uris:
         honoured["resourceSubscriptions"] = list(request.uris.values())
     reply = request.acknowledgement = Reply(None, None) if honoured else request.last_messages(stream.is_shared)
     reply._before = [request.notice("notifications/subscriptions/acknowledged", {"notifications": honoured})]
     if honoured:
-        request.meta, request._source = {}, b""  # It may stay for days.
+        request.meta, request._terms = {}, Terms(None, None, None)  # Parsed JSON is large, and this may stay for days.
         stream.listens[request.id] = request
     return reply
 

@@ -1,6 +1,6 @@
 """The nearest form of a value, for a revision that lacks its own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attrs import evolve
@@ -39,7 +39,7 @@ def _structure_as_text(result: ToolResult) -> ToolResult:
 
 
 def _only_object_structure(result: Any) -> Any:
-    return result if isinstance(result.structured_content, dict) else _structure_as_text(result)
+    return result if isinstance(result.structured_content, Mapping) else _structure_as_text(result)
 
 
 def _booleans_as_schemas(tool: Tool) -> Tool:

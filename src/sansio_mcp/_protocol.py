@@ -124,6 +124,8 @@ class Protocol:
     def _peer_lacks(self, feature: str, *, unknown: bool) -> bool:
         stream = self._stream
         name = stream.stated_revision or stream.peer._revision
+        if stream.server._newest_with_handshake is None:
+            name = stream.server._newest.revision.name
         return feature in REVISIONS[name].lacks if name in stream.server.revisions else unknown
 
     def _open_batch(self, members: list[Any]) -> None:
@@ -255,9 +257,7 @@ class Protocol:
         if request in self._ready:
             self._ready.remove(request)
         self._ready.append(RequestCancelled(request, reason))
-        if withdrawn := self._waiting.withdraw(request):
-            self._ready.append(reply := Reply(None, None))
-            reply._before = withdrawn
+        self._withdraw_questions(request)
         self._leave_unanswered(request._batch)
 
     def time_out(self, request: Request) -> None:
@@ -280,9 +280,13 @@ class Protocol:
         self._lines.clear()
 
     def _give_up(self, request: Request, error: Exception) -> None:
-        reply = failed(request, error)
-        reply._before = self._waiting.withdraw(request)
-        self._ready.append(reply)
+        self._withdraw_questions(request)
+        self._ready.append(failed(request, error))
+
+    def _withdraw_questions(self, request: Request) -> None:
+        if withdrawn := self._waiting.withdraw(request):
+            self._ready.append(reply := Reply(None, None))
+            reply._before = withdrawn
 
     def _leave_unanswered(self, batch: Batch | None) -> None:
         if batch is not None:

@@ -10,13 +10,16 @@ from ._content import FRACTION, AudioContent, Content, ImageContent, Role, TextC
 from ._descriptions import Tool
 from ._json import JsonObject
 
+_FORMATS = ("email", "uri", "date", "date-time")
+
 
 def _is_form_field(schema: Any) -> bool:
-    if not isinstance(schema, Mapping):
+    if not isinstance(schema, Mapping) or None in schema.values() or schema.get("format", "uri") not in _FORMATS:
         return False
     if schema.get("type") == "array":
         items = schema.get("items", {})
-        return "anyOf" in items or ("enum" in items and items.get("type") == "string")
+        is_titled = "anyOf" in items and all({"const", "title"} <= each.keys() for each in items["anyOf"])
+        return is_titled or ("enum" in items and items.get("type") == "string")
     return schema.get("type") in ("string", "number", "integer", "boolean")
 
 
@@ -35,7 +38,8 @@ class FormQuestion:
             if not _is_form_field(schema):
                 raise ValueError(
                     f"The form field {name!r} must have the type string, number, integer or boolean, "
-                    "or be an array of fixed strings to choose from. Forms cannot nest."
+                    "or be an array of fixed strings to choose from. Forms cannot nest, "
+                    f"and allow no keyword of None and no format but {_FORMATS}."
                 )
 
 

@@ -1,5 +1,6 @@
 """The four kinds of work, and the checks on each one's result."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ from attrs import evolve
 from ._descriptions import Prompt, ResourceTemplate, Tool
 from ._errors import LocalProtocolError, ResourceNotFound, ToolError
 from ._events import NOTHING, Reply, Request
-from ._json import JsonObject
+from ._json import JsonObject, encode
 from ._results import Completions, PromptResult, ResourceResult, ToolResult
 from ._schemas import Check
 from ._wire import to_wire
@@ -44,13 +45,13 @@ class CallTool(Request):
             return self._succeed(members)
         if "output of any type" not in revision.lacks:
             members["structuredContent"] = result.structured_content  # If None passes the schema, it is null.
-        reply = self._succeed(members)
-        if problem := self._check_output(result.structured_content):
+        # Checked as the client will read it: a tuple as an array, a key as a string.
+        if problem := self._check_output(json.loads(encode(result.structured_content))):
             raise LocalProtocolError(
                 f"The result of tool {self.name!r} breaks its output schema: {problem}. "
                 "Return ToolResult.structured(value), with a value that fits."
             )
-        return reply
+        return self._succeed(members)
 
     def _restore_arguments(self) -> None:
         self.arguments = self._prepare(self._tool, self._params_as_sent().get("arguments") or {})

@@ -5,7 +5,7 @@ from typing import Any
 
 from ._descriptions import Prompt, Resource, ResourceTemplate
 from ._envelope import optional, required
-from ._errors import ResourceNotFound, ToolError, excerpt, invalid_params, quoted
+from ._errors import INTERNAL_ERROR, ResourceNotFound, RpcError, ToolError, contain, excerpt, invalid_params, quoted
 from ._events import Reply, Request
 from ._json import JsonObject
 from ._listing import listing
@@ -22,7 +22,12 @@ def call_tool(stream: Stream, request: CallTool, params: JsonObject) -> Reply | 
         raise invalid_params(f"'name' is no tool of this server: {quoted(request.name)}")
     request._tool, request._prepare = tool, stream.server.application.prepare_arguments
     request.arguments = request._prepare(tool, arguments)
-    check_arguments, request._check_output = tool._checks(stream.server.validator)
+    try:
+        check_arguments, request._check_output = tool._checks(stream.server.validator)
+    except Exception as error:
+        contain(error, f"compiling the schemas of tool {tool.name!r}")
+        # Overview, "JSON Schema Usage": the error must say so.
+        raise RpcError(INTERNAL_ERROR, "The tool's schema is invalid, or its dialect is not supported") from None
     if problem := check_arguments(request.arguments):
         # A result and not an error, so that the model sees it and can mend its call.
         return request.fail(ToolError(f"Invalid arguments for tool {tool.name!r}: {excerpt(problem, 500)}"))
@@ -31,7 +36,7 @@ def call_tool(stream: Stream, request: CallTool, params: JsonObject) -> Reply | 
 
 def read_resource(stream: Stream, request: ReadResource, params: JsonObject) -> Reply | None:
     uri = required(params, "uri", str)
-    if (found := find_resource(stream.server, uri)) is None:
+    if (found := Resources(stream.server).find(uri)) is None:
         raise ResourceNotFound(uri)
     if isinstance(found, Resource):
         request.uri = found.uri
@@ -41,21 +46,27 @@ def read_resource(stream: Stream, request: ReadResource, params: JsonObject) -> 
     return _take_answers(request, params)
 
 
-def find_resource(server: Server, uri: str) -> Resource | tuple[ResourceTemplate, dict[str, Any]] | None:
-    resources = listing(server.application.resources(), Resource)
-    if resource := resources.find(uri):
-        return resource
-    if len(uri) > server.limits.uri_length:
-        raise invalid_params(f"'uri' is over the limit of {server.limits.uri_length} characters")
-    if excerpt(uri, len(uri)) != uri:  # A lone surrogate: no result could name this URI.
+class Resources:
+    """The published resources and templates, asked for once for all the URIs of a request."""
+
+    def __init__(self, server: Server) -> None:
+        self._fixed = listing(server.application.resources(), Resource)
+        self._templates = listing(server.application.resource_templates(), ResourceTemplate)
+        self._longest = server.limits.uri_length
+
+    def find(self, uri: str, member: str = "uri") -> Resource | tuple[ResourceTemplate, dict[str, Any]] | None:
+        if resource := self._fixed.find(uri):
+            return resource
+        if len(uri) > self._longest or len(tidy_uri := tidy(uri)) > self._longest:
+            raise invalid_params(f"'{member}' is over the limit of {self._longest} characters in a URI")
+        if excerpt(uri, len(uri)) != uri:  # A lone surrogate: no result could name this URI.
+            return None
+        if resource := self._fixed.by_canonical_uri.get(fold_case(tidy_uri)):
+            return resource
+        for template in self._templates:
+            if (variables := template._match(tidy_uri)) is not None:
+                return template, variables
         return None
-    tidy_uri = tidy(uri)
-    if resource := resources.by_canonical_uri.get(fold_case(tidy_uri)):
-        return resource
-    for template in listing(server.application.resource_templates(), ResourceTemplate):
-        if (variables := template._match(tidy_uri)) is not None:
-            return template, variables
-    return None
 
 
 def get_prompt(stream: Stream, request: GetPrompt, params: JsonObject) -> Reply | None:
@@ -118,5 +129,5 @@ def _take_answers(request: Request, params: JsonObject) -> Reply | None:
     # Multi round-trip requests, "Error Handling": ask again rather than fail. Where a question was
     # not sealed whole, only the application can put it again, so the request starts over.
     if all("params" in question for question in round.questions.values()):
-        return request._input_required(round, sealed)
+        return request._ask_again(round, sealed)
     return None

@@ -41,7 +41,24 @@ def _validator_for(schema: Any) -> Any:
     import jsonschema_rs  # Here, because it takes a quarter of the start-up time.
 
     # `offline`: MCP forbids fetching a $ref. `mask`: the messages would quote the value whole.
-    return jsonschema_rs.validator_for(schema, offline=True, mask="the value")
+    return jsonschema_rs.validator_for(schema, offline=True, mask="the value", keywords={"uniqueItems": _UniqueItems})
+
+
+class _UniqueItems:
+    """In linear time. The library's own takes quadratic time over integers that are equal as floats."""
+
+    def __init__(self, parent_schema: Any, value: Any, schema_path: Any) -> None:
+        self._is_required = value is True
+
+    def validate(self, instance: Any) -> None:
+        if self._is_required and isinstance(instance, list):
+            items = json.loads(json.dumps(instance), parse_float=_whole_as_int)
+            if len({json.dumps(each, sort_keys=True) for each in items}) < len(items):
+                raise ValueError("the value has an item twice")
+
+
+def _whole_as_int(literal: str) -> float:
+    return int(number) if (number := float(literal)).is_integer() else number
 
 
 def _explain(encoded_schema: bytes, value: Any) -> str:

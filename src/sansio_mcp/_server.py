@@ -44,6 +44,8 @@ def _declared(capabilities: JsonObject) -> JsonObject:
     for name, settings in capabilities.items():
         if name not in _DECLARABLE or not isinstance(settings, Mapping):
             raise ValueError(f"capabilities maps any of {list(_DECLARABLE)} to a dict, not {name!r} to {settings!r}.")
+        if name in ("extensions", "experimental") and not all(isinstance(each, Mapping) for each in settings.values()):
+            raise ValueError(f"The capability {name!r} maps each name to a dict of settings, not {settings!r}.")
         flags = _DECLARABLE[name]
         if flags and not all(flag in flags and isinstance(value, bool) for flag, value in settings.items()):
             raise ValueError(f"The capability {name!r} takes only the booleans {sorted(flags)}, not {settings!r}.")
@@ -69,7 +71,7 @@ class Server:
     limits: Limits = field(default=Limits(), kw_only=True)
     page_size: int | None = field(default=None, validator=validators.optional(validators.gt(0)), kw_only=True)
     """Items in each page of a list. By default a list is sent whole."""
-    ttl_ms: int = field(default=0, validator=[validators.instance_of(int), validators.ge(0)], kw_only=True)
+    ttl_ms: int = field(default=0, validator=validators.ge(0), kw_only=True)
     """How long a 2026-07-28 client may keep the lists and the result of `server/discover`."""
     cache_scope: CacheScope = field(default="private", validator=validators.in_(("private", "public")), kw_only=True)
     """Whether caches may share those between callers."""
@@ -102,6 +104,8 @@ class Server:
                 "Server takes a ServerInfo(name, version) and an instance of an Application, "
                 f"not {self.info!r} and {self.application!r}."
             )
+        if type(self.ttl_ms) is not int:
+            raise TypeError(f"ttl_ms must be a whole number of milliseconds, not {self.ttl_ms!r}.")
         if not isinstance(self.instructions, str | None):
             raise TypeError(f"instructions must be a string, not {self.instructions!r}.")
 

@@ -4,9 +4,10 @@ import re
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from ._uris import canonical, fold_case
+from ._uris import fold_case, tidy
 
 _VARIABLE = re.compile(r"((?:\w|%[0-9A-Fa-f]{2})(?:\.?(?:\w|%[0-9A-Fa-f]{2}))*)(?:(\*)|:([1-9]\d{0,3}))?", re.A)
+_CHARACTER = re.compile(r"%..(?:%[89ABab].)*|.")  # Escapes of UTF-8 continuation bytes belong to the one before.
 _STAND_IN = "~0expression0~"  # Survives normalisation, which needs to see the template as one URI.
 
 # operator: (what comes first, what separates, what a value cannot hold). After appendix A.
@@ -52,23 +53,30 @@ class Template:
             raise ValueError("its braces do not pair up")
         leads = [_OPERATORS[operator][0] for operator in operators] + [""]
         whole = _STAND_IN.join(literal + lead for literal, lead in zip(literals, leads, strict=True))
-        literals = canonical(whole).split(_STAND_IN)
+        whole = tidy(whole)
+        # After a {+variable} that starts in the host, there is no telling where the host ends.
+        expressions_in_host = re.split("(?<![:/])/|(?<=//)/|[?#]", whole)[0].count(_STAND_IN)
+        self._folds_past_prefix = "+" not in operators[:expressions_in_host]
+        literals = (fold_case(whole) if self._folds_past_prefix else whole).split(_STAND_IN)
         if len(literals) != len(leads):
             raise ValueError("a '..' segment cancels one of its expressions")
         literals = [literal.removesuffix(lead) for literal, lead in zip(literals, leads, strict=True)]
-        self._prefix = literals[0]
+        self._prefix = fold_case(whole)[: len(literals[0])]
         self._parts: list[str | _Slot] = []
         self.names: list[str] = []
         for index, operator in enumerate(operators):
             variables = tuple(map(_parse_variable, lists[index].split(",")))
             self.names += [each.name for each in variables]
-            self._add_expression(operator, variables, "".join(leads[index + 1 :]))
+            # A value cannot hold the mark that starts a later expression, or that ends its part of the query.
+            marks = set("".join(leads[index + 1 :])) & set("?#&;")
+            if operator == "" and "?" in "".join(literals[: index + 1] + leads[:index]):
+                marks.add("&")
+            self._add_expression(operator, variables, "".join(marks))
             if literals[index + 1]:
                 self._parts.append(literals[index + 1])
 
-    def _add_expression(self, operator: str, variables: tuple[_Variable, ...], later_leads: str) -> None:
+    def _add_expression(self, operator: str, variables: tuple[_Variable, ...], marks: str) -> None:
         lead, separator, stops = _OPERATORS[operator]
-        stops += "".join(mark for mark in "?#" if mark in later_leads and operator == "+")
         if operator in _NAMED:
             last = self._parts[-1] if self._parts else None
             if isinstance(last, _Slot) and last.named and last.separator == separator:  # As in {?a}{&b}.
@@ -76,6 +84,7 @@ class Template:
             else:
                 self._parts.append(_Slot(lead, separator, stops, variables, True))
             return
+        stops += marks
         for variable in variables:
             if variable.explode:
                 own_stops = stops.replace(separator, "")
@@ -87,22 +96,19 @@ class Template:
     def match(self, tidy_uri: str) -> dict[str, Any] | None:
         """The decoded variables, or None. An exploded variable is a list; an absent one is left out."""
         folded = fold_case(tidy_uri)
-        if not folded.startswith(self._prefix):
-            return None
         start = len(self._prefix)
-        stretches = self._divide(folded[start:])
-        if stretches is None:
+        rest = (folded if self._folds_past_prefix else tidy_uri)[start:]
+        if not folded.startswith(self._prefix) or any(
+            isinstance(part, str) and part not in rest for part in self._parts
+        ):
             return None
-        values: dict[str, Any] = {}
         try:
-            for slot, begin, end in stretches:
-                for variable, value in _read(slot, tidy_uri[start + begin : start + end]):
-                    _record(values, variable, value)
+            stretches = self._divide(rest)
+            return _agree([each for slot, a, b in stretches for each in _read(slot, tidy_uri[start + a : start + b])])
         except ValueError:
             return None
-        return values
 
-    def _divide(self, text: str) -> list[tuple[_Slot, int, int]] | None:
+    def _divide(self, text: str) -> list[tuple[_Slot, int, int]]:
         """Where each slot's text lies. One pass backwards finds what can match, so none backtracks."""
         # possible[i][p]: parts i and on match text[p:]. present[i][p]: and part i is not left out.
         possible = [[False] * len(text) + [True]]
@@ -113,7 +119,7 @@ class Template:
             is_optional = isinstance(part, _Slot) and part.leads
             possible.insert(0, list(map(bool.__or__, starts, possible[0])) if is_optional else starts)
         if not possible[0][0]:
-            return None
+            raise ValueError("no match")
         stretches, position = [], 0
         for index, part in enumerate(self._parts):
             if isinstance(part, str):
@@ -121,6 +127,8 @@ class Template:
             elif present[index][position]:
                 begin = position + bool(part.leads)
                 limit = min((at for stop in part.stops if (at := text.find(stop, begin)) >= 0), default=len(text))
+                if not part.named and (longest := part.variables[0].longest):
+                    limit = min(limit, begin + len("".join(_CHARACTER.findall(text, begin)[:longest])))
                 ends = [end for end in range(position + 1, limit + 1) if _can_end(text, end, possible[index + 1])]
                 # As long as it can be while leaving the next part something: {name}{.suffix}.
                 position = max(ends, key=lambda end: (present[index + 1][end], end))
@@ -178,11 +186,11 @@ def _only(values: list[Any]) -> Any:
     return value
 
 
-def _record(values: dict[str, Any], variable: _Variable, value: Any) -> None:
+def _agree(found: list[tuple[_Variable, Any]]) -> dict[str, Any]:
     """A variable may stand twice, as in {term:1}/{term}, if one value explains both places."""
-    if variable.longest is not None and len(value) > variable.longest:
-        raise ValueError("longer than its prefix")
-    shorter, longer = sorted((values.get(variable.name, value), value), key=len)
-    if shorter != longer and not (isinstance(shorter, str) and longer[: len(shorter)] == shorter):
-        raise ValueError("two values for one variable")
-    values[variable.name] = longer
+    values = {variable.name: value for variable, value in sorted(found, key=lambda each: len(each[1]))}
+    for variable, value in found:
+        whole = values[variable.name]
+        if value != (whole[: variable.longest] if isinstance(whole, str) else whole):
+            raise ValueError("no one value fits")
+    return values

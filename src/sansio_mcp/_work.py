@@ -8,7 +8,7 @@ from typing import Any
 
 from ._application import Application, Reporter
 from ._errors import INVALID_REQUEST, LocalProtocolError, RpcError, ToolError
-from ._events import NOTHING, Reply, Request
+from ._events import NOTHING, Reply, Request, Round
 
 Scope = Callable[[Request, Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 ToThread = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -33,7 +33,7 @@ def run(application: Application, scope: Scope | None, request: Request, reporte
             reply = _reply(request, getattr(application, request._work_method)(request, reporter, context))
         else:
             reply = _within(scope(request, context), application, request, reporter)
-        if reply._round is None or not _goes_on_at_once(request, reply):
+        if not reply._is_overtaken:
             return reply
     except KeyboardInterrupt:
         raise
@@ -56,12 +56,12 @@ async def run_async(
             reply = await _in_thread(application, scope, request, reporter, context, to_thread)
         elif scope is None:
             result = method(request, reporter, context)
-            reply = request.reply(await result if isawaitable(result) else result)
+            reply = _reply(request, await result if isawaitable(result) else result)
         else:
             async with _Entered(scope(request, context)) as entered:
                 result = method(request, reporter, entered.context)
                 reply = _settle(request, await result if isawaitable(result) else result)
-        if reply._round is None or not _goes_on_at_once(request, reply):
+        if not reply._is_overtaken:
             return reply
     except (Exception, SystemExit) as error:  # Any other may be a runtime's way to cancel.
         return failed(request, error)
@@ -82,7 +82,10 @@ def _reply(request: Request, result: object) -> Reply:
             f"{request._work_method}() returned a coroutine where nothing can await it. Use an async adapter or "
             "Server.handle_async(); if the method is a plain def, make blocks() return False for this request."
         )
-    return request.reply(result)
+    reply = request.reply(result)
+    if reply._round is not None:
+        reply._is_overtaken = _goes_on_at_once(request, reply, reply._round)
+    return reply
 
 
 def _settle(request: Request, result: object) -> Reply:
@@ -97,14 +100,13 @@ def _settle(request: Request, result: object) -> Reply:
     return reply
 
 
-def _goes_on_at_once(request: Request, reply: Reply) -> bool:
+def _goes_on_at_once(request: Request, reply: Reply, round: Round) -> bool:
     """Whether the next round can start without the client, and if so starts it.
 
     Answers that came with no state could not be checked until now, when their questions are known.
     A round with no question goes to the client only where it is a result of its own.
     """
-    round, answers, request._early_answers = reply._round, request._early_answers, NOTHING
-    assert round is not None
+    answers, request._early_answers = request._early_answers, NOTHING
     if not (round.questions.keys() <= answers.keys() if round.questions else reply._response is None):
         return False
     request._resume(round, answers, "inputResponses.")

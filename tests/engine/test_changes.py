@@ -101,6 +101,19 @@ class TestListen:
         assert [each["method"] for each in rest] == after
         assert (type(end), protocol.waiting, protocol.notify(CHANGES[3])) == (EndOfInput, 0, b"")
 
+    def test_its_size_is_bounded_and_the_lists_are_asked_once(self):
+        asked = []
+
+        class Counted(Catalog):
+            def resources(self):
+                asked.append(1)
+                return []
+
+        server = server_of(Counted(), capabilities=DECLARED)
+        answers_to(listen(1, *map(str, range(1000))), server)
+        assert asked == [1]
+        assert "65536 bytes" in error_of(listen(1, *["x:" + "y" * 8000] * 9), server)[2]
+
     def test_with_nothing_to_deliver_it_ends_at_once(self):
         acknowledged, result, _ = answers_to(listen(1, "note://a", toolsListChanged=True), server_of(NOTES))
         assert (acknowledged["params"]["notifications"], result["id"]) == ({}, 1)

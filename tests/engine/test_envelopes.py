@@ -80,6 +80,7 @@ def test_notifications_and_stray_responses_are_no_events(data):
         (request(1, "tools/call", name="work", arguments=[]), "'arguments'"),
         (call(1, _meta={"progressToken": True}), "'_meta.progressToken'"),
         (call(1, _meta={VERSION: 2026}), VERSION),
+        (call(1, _meta={CAPABILITIES: {}}), VERSION),
         (call(1, _meta={VERSION: "2026-07-28"}), CAPABILITIES),
         (call(1, _meta={**MODERN, "io.modelcontextprotocol/clientInfo": {"name": "c"}}), "clientInfo"),
         (call(1, _meta={**MODERN, "io.modelcontextprotocol/logLevel": "loud"}), "logLevel"),

@@ -36,6 +36,7 @@ from sansio_mcp import (
     Prompt,
     PromptResult,
     Protocol,
+    Reply,
     Resource,
     ResourceResult,
     Root,
@@ -228,6 +229,9 @@ def test_the_application_sees_only_what_the_schema_checked(revision):
         (lambda: FormQuestion("", {"type": "object"}), '"properties"'),
         (lambda: form(address={"type": "object"}), "'address'"),
         (lambda: form(anything=True), "'anything'"),
+        (lambda: form(id={"type": "string", "format": "uuid"}), "no format but"),
+        (lambda: form(id={"type": "string", "default": None}), "no keyword of None"),
+        (lambda: form(tags={"type": "array", "items": {"anyOf": [{"const": "a"}]}}), "'tags'"),
         (lambda: form(tags={"type": "array", "items": {"type": "string"}}), "fixed strings"),
         (lambda: UrlQuestion("", "/login"), "absolute"),
         (lambda: SamplingQuestion(["Hi"], 1), "SamplingMessage"),
@@ -294,7 +298,9 @@ class TestHandshakeEra:
     def test_a_request_that_cannot_be_answered_fails_and_its_questions_are_withdrawn(self, end, words):
         protocol, event, (first, second) = self.ask(a=NAME, b=ROOTS)
         end(protocol, event, first["id"])
-        *_, withdrawn, failure = parse(protocol.send(next(protocol.events())))
+        *_, withdrawn, failure = parse(
+            b"".join(protocol.send(each) for each in protocol.events() if isinstance(each, Reply))
+        )
         assert withdrawn["params"] == {"requestId": second["id"]}
         assert (failure["id"], failure["error"]["code"], words in failure["error"]["message"]) == (1, -32600, True)
         assert (protocol.in_flight, protocol.waiting) == (0, 0)
@@ -428,6 +434,9 @@ class TestSealedState:
     def test_a_missing_answer_is_asked_for_again(self, question):
         first = self.send(question=question)
         assert self.send(question=question, requestState=first["requestState"], inputResponses={"q": None}) == first
+
+    def test_but_not_of_a_client_that_no_longer_declares_it(self):
+        assert self.retry(inputResponses={}, _meta={**MODERN, CAPABILITIES: {}})["code"] == -32021
 
     def test_answers_without_state_are_checked_against_the_questions_that_follow(self):
         assert self.send(inputResponses={"q": ANN})["resultType"] == "complete"

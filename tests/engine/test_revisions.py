@@ -64,8 +64,8 @@ def test_initialize_grants_an_enabled_handshake_revision(asked, given):
 
 def test_what_a_handshake_leaves_behind_is_bounded():
     size = len(initialize()) - 1
-    assert "result" in answers_to(initialize(), server_of(limits=Limits(handshake_bytes=size)))[0]
-    assert f"{size - 1} bytes" in error_of(initialize(), server_of(limits=Limits(handshake_bytes=size - 1)))[2]
+    assert "result" in answers_to(initialize(), server_of(limits=Limits(kept_bytes=size)))[0]
+    assert f"{size - 1} bytes" in error_of(initialize(), server_of(limits=Limits(kept_bytes=size - 1)))[2]
 
 
 def test_discover():
@@ -112,6 +112,7 @@ def test_a_stateless_server_tells_a_handshake_client_what_it_speaks():
         "Unsupported protocol version '2025-06-18': this server speaks 2026-07-28",
     )
     assert error_of(call(1), server)[1] == -32602
+    assert error_of(b"x\n", server)[:2] == ("absent", -32700)
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,14 @@ def test_it_is_entered_for_each_run(run):
     assert (answer["result"]["resultType"], log) == ("complete", ["commit", "commit"])
 
 
+def test_an_early_answer_that_is_invalid_commits_nothing(run):
+    log = []
+    answer = run(
+        lambda *_: InputRequired({"q": RootsQuestion()}), recording(log), _meta=MODERN, inputResponses={"q": 1}
+    )
+    assert (answer["error"]["code"], log) == (-32602, ["rollback"])
+
+
 def test_a_failure_on_entering_or_leaving_fails_the_request(run):
     def locked(request, context):
         raise RpcError(1, "locked")

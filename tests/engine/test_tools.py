@@ -139,6 +139,14 @@ def test_a_failure_deep_in_a_recursive_choice_is_explained_without_visiting_ever
     )
 
 
+def test_unique_items_follow_json_equality_in_linear_time():
+    unique = {"uniqueItems": True}
+    assert problem(unique, [10**30 + n for n in range(50_000)]) is None
+    assert problem(unique, [1, True, "1", 1.5, [1], {"a": 1}]) is None
+    assert problem(unique, "aa") is problem({"uniqueItems": False}, [1, 1]) is None
+    assert problem(unique, [{"a": 1, "b": 2}, {"b": 2.0, "a": 1}]) == "'x': the value has an item twice"
+
+
 def test_what_cannot_be_explained_is_still_refused():
     assert (
         problem({"$ref": "#/anyOf/0/not"}, 1, anyOf=[{"not": {"type": "null"}}, {}])
@@ -168,15 +176,16 @@ def test_a_ref_reaches_neither_the_network_nor_a_file(tmp_path, caplog):
             assert error_of(call(1), server_of(OneTool(schema={**ANYTHING, "$ref": ref})))[1] == -32603
         web.shutdown()
     assert fetched == []
-    assert "Tool 'work' has a schema that cannot be used" in caplog.text
+    assert "compiling the schemas of tool 'work'" in caplog.text
 
 
 @pytest.mark.parametrize("schema", [{"$schema": "urn:example:no-such-dialect"}, {"minLength": "long"}])
 def test_a_broken_output_schema_fails_before_the_work(schema, caplog):
     ran = []
-    assert error_of(call(1), server_of(OneTool(lambda *_: ran.append(1), output_schema=schema)))[1] == -32603
+    _, code, message = error_of(call(1), server_of(OneTool(lambda *_: ran.append(1), output_schema=schema)))
+    assert (code, "dialect is not supported" in message) == (-32603, True)
     assert ran == []
-    assert "Tool 'work'" in caplog.text
+    assert "tool 'work'" in caplog.text
 
 
 def test_the_validator_is_replaceable_and_compiles_once_for_each_tool():
@@ -217,6 +226,10 @@ class TestOutputSchemas:
     def test_a_breach_is_the_applications_failure(self, result, caplog):
         assert self.answer(result)["error"] == INTERNAL
         assert "tool 'work' breaks its output schema" in caplog.text
+
+    def test_it_is_checked_as_it_is_sent(self):
+        result = ToolResult.structured(MappingProxyType({"text": "a", 1: (2,)}))
+        assert self.answer(result)["result"]["structuredContent"] == {"text": "a", "1": [2]}
 
     def test_an_error_result_keeps_its_message(self):
         assert self.answer(ToolResult.text("sold out", is_error=True))["result"]["content"][0]["text"] == "sold out"
@@ -298,6 +311,7 @@ def header(schema):
         ({"type": "array"}, {}, '"type": "object"'),
         ([], {}, '"type": "object"'),
         (ANYTHING, {"output_schema": True}, "output_schema"),
+        ({**ANYTHING, "required": "a"}, {}, "a list of names"),
         (header({"type": "string", "x-mcp-header": "a b"}), {}, "HTTP token"),
         (header({"type": "string", "x-mcp-header": ""}), {}, "HTTP token"),
         (header({"type": "number", "x-mcp-header": "R"}), {}, "a string, an integer or a boolean"),
@@ -340,6 +354,8 @@ def test_a_mistake_in_a_list_names_the_tool(caplog):
         (lambda: Annotations(priority=2), "priority"),
         (lambda: RpcError("bad", 1), "integer code"),
         (lambda: ServerInfo("s", 1), "version"),
+        (lambda: Server(INFO, OneTool(), ttl_ms=1.5), "whole number"),
+        (lambda: Server(INFO, OneTool(), capabilities={"extensions": {"com.example/x": True}}), "dict of settings"),
         (lambda: Server(INFO, OneTool), "an instance of an Application"),
         (lambda: Server(INFO, OneTool(), instructions=["a"]), "instructions"),
         (lambda: Server(INFO, OneTool(), revisions=["2025-06-19"]), "one or more of"),
