@@ -2,7 +2,7 @@
 
 import os
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import BinaryIO, Unpack
 
@@ -13,7 +13,8 @@ from ._runtime import ThreadCall, current_runtime
 from ._workers import Workers
 from .driver import Options, drive
 
-_THREADS = Workers(2)  # One may wait in a read while the other writes.
+# Not one set of two: a read outlives a cancelled `serve`, and must not keep the next one from writing.
+_READER, _WRITER = Workers(1), Workers(1)
 
 
 def _can_poll(file: BinaryIO) -> bool:
@@ -29,19 +30,21 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
     runtime = current_runtime()
 
     async def read_when_ready() -> bytes:
-        await runtime.wait_for_descriptor(input.fileno(), to_write=False)
-        return read_some(input)
+        while True:
+            await runtime.wait_for_descriptor(input.fileno(), to_write=False)
+            with suppress(BlockingIOError):  # One socket may be both streams, and then neither blocks.
+                return read_some(input)
 
     async def write_when_ready(data: bytes) -> None:
         while data := data[output.write(data) or 0 :]:
             await runtime.wait_for_descriptor(output.fileno(), to_write=True)
 
     async def read_in_thread() -> bytes:
-        data: bytes = await ThreadCall(runtime, _THREADS, partial(read_some, input)).result()
+        data: bytes = await ThreadCall(runtime, _READER, partial(read_some, input)).result()
         return data
 
     async def write_in_thread(data: bytes) -> None:
-        await ThreadCall(runtime, _THREADS, partial(write_all, output, data)).result()
+        await ThreadCall(runtime, _WRITER, partial(write_all, output, data)).result()
 
     with ExitStack() as stack:
         if polls_output := _can_poll(output):

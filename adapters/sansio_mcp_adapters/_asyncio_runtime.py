@@ -38,15 +38,22 @@ class Binding(Runtime):
         return self
 
     async def __aexit__(self, *details: Any) -> None:
+        interruption = None
         while unfinished := [task for task in self._tasks if task.cancel()]:
-            await asyncio.wait(unfinished, timeout=1)  # Then again, for one that swallowed its cancellation.
+            try:
+                await asyncio.wait(unfinished, timeout=1)  # Then again, for one that swallowed its cancellation.
+            except asyncio.CancelledError as error:
+                interruption = error
+        if interruption is not None:
+            raise interruption
 
     def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
         # Ended tasks are swept out together: a callback for each would cost it a second turn of the loop.
         if len(self._tasks) >= self._sweep_at:
             self._tasks = [task for task in self._tasks if not task.done()]
             self._sweep_at = 2 * len(self._tasks) + 16
-        self._tasks.append(task := self._loop.create_task(function(*arguments)))
+        task = self._loop.create_task(function(*arguments))  # An eager one may spawn, and so sweep, at once.
+        self._tasks.append(task)
         return task.cancel
 
     def event(self) -> Event:

@@ -17,17 +17,23 @@ _UNWIND_SECONDS = 1.0  # For cancelled work to notice and leave its scope, befor
 class _Call:
     """One run of a work method."""
 
-    __slots__ = ("calls", "cancel_task", "has_started", "thread")
+    __slots__ = ("calls", "cancel_task", "has_started", "thread", "was_cancelled")
     cancel_task: Callable[[], object]
 
     def __init__(self, calls: "Calls") -> None:
         self.calls = calls
         self.has_started = False  # asyncio would cancel a task that has not, without running its `finally`.
+        self.was_cancelled = False
         self.thread: ThreadCall | None = None
 
     async def to_thread(self, function: Callable[[], Any]) -> Any:
         if self.calls.abandoned:
-            raise RuntimeError("The stream has ended")
+            raise RuntimeError(
+                "The stream ended while this method ran on in its thread, so its async scope was not left. "
+                "A long method should return once reporter.cancelled is true."
+            )
+        if self.was_cancelled:  # trio would deliver that only once the thread had its work.
+            await self.calls.runtime.sleep(0)
         self.thread = ThreadCall(self.calls.runtime, self.calls.workers, function)
         try:
             return await self.thread.result()
@@ -37,7 +43,15 @@ class _Call:
     def cancel(self) -> None:
         """A running thread cannot be interrupted. It has `reporter.cancelled`, and its task waits for it."""
         if self.has_started and (self.thread is None or self.thread.withdraw()):
+            self.was_cancelled = True
             self.cancel_task()
+
+
+def _is_interrupt(error: BaseException) -> bool:
+    """Ctrl-C comes in a group if it lands in one of a tool's own tasks."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(KeyboardInterrupt) is not None
+    return isinstance(error, KeyboardInterrupt)
 
 
 class Calls:
@@ -71,9 +85,9 @@ class Calls:
         return bool(self._running)
 
     @property
-    def is_full(self) -> bool:
+    def running(self) -> int:
         """Work that was cancelled counts until it has unwound."""
-        return len(self._running) >= self._server.limits.in_flight
+        return len(self._running)
 
     def take_events(self, until: Callable[[], bool] | None = None) -> bool:
         """Acts on the protocol's events. False if `until()` stopped it, and it must be called again."""
@@ -109,11 +123,13 @@ class Calls:
                     request, self.outbox.put, self._context, to_thread=call.to_thread
                 )
                 self._answer(request, reply)
-        except KeyboardInterrupt:
-            raise
         except BaseException as error:
-            # Every task is cancelled after its request, so anything else is of the tool's own making.
+            if _is_interrupt(error):
+                raise
             if not request.cancelled:
+                # A closing asyncio loop cancels all tasks at once. Let the stream's own cancel the request.
+                await self.runtime.sleep(0)
+            if not request.cancelled:  # So this is of the tool's own making.
                 self._answer(request, request.fail(error))
         finally:
             del self._running[request]

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 from sansio_mcp import Change
 
+from ._files import log_failure
+
 
 class Changes:
     """Give one to each adapter as `changes=`, and announce to all their streams from any thread."""
@@ -12,11 +14,14 @@ class Changes:
         self._listeners: dict[object, Callable[[Change], object]] = {}
 
     def announce(self, change: Change) -> None:
-        """Tells every stream of this process that has subscribed. It never waits for one."""
+        """Tells every stream of this process that has subscribed. It never waits for a peer."""
         if not isinstance(change, Change):
             raise TypeError(f'announce() takes ListChanged("tools") or ResourceUpdated(uri), not {change!r}.')
         for listener in self._listeners.copy().values():
-            listener(change)
+            try:
+                listener(change)
+            except Exception as error:  # One stream's trouble is neither the next one's nor the announcer's.
+                log_failure(error, f"announcing {change!r}")
 
     def listen(self, listener: Callable[[Change], object]) -> Callable[[], object]:
         """For adapters: calls `listener`, which must not block, on the announcing thread. Returns how to stop."""

@@ -20,6 +20,9 @@ def claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     os.dup2(2, 1)
     if null > 2:
         os.close(null)
+    if os.name == "posix":  # A parent with an event loop may hand over descriptors that do not block.
+        os.set_blocking(input.fileno(), True)
+        os.set_blocking(output.fileno(), True)
     if input.isatty():
         os.write(2, b"This MCP server is waiting for JSON-RPC messages on stdin, one a line. A host should start it.\n")
     return input, output
@@ -27,13 +30,16 @@ def claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
 
 def read_some(file: Any) -> bytes:
     """Whatever has arrived. A buffered file's `read` would wait for all that was asked."""
-    return getattr(file, "read1", file.read)(READ_SIZE) or b""
+    data: bytes | None = getattr(file, "read1", file.read)(READ_SIZE)
+    if data is None:
+        raise BlockingIOError("The input had nothing to read, and did not wait. Give a file that blocks.")
+    return data
 
 
 def write_all(file: Any, data: bytes) -> None:
     while data:
         written = file.write(data)
-        if not written:
+        if written is None or written < 1:
             raise OSError(f"The write cannot advance: it returned {written!r}")
         data = data[written:]
     file.flush()

@@ -1,6 +1,7 @@
 """What a stream has yet to write: filled from any thread, and bounded however slowly it drains."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 
 from sansio_mcp import Change, Notification, Protocol, Reply, Request
@@ -9,43 +10,60 @@ from sansio_mcp import Change, Notification, Protocol, Reply, Request
 _REPLY_BYTES = 256 * 1024
 # Past this, only each request's latest progress and one of each change notice are kept, and no log message.
 _REPORT_BYTES = 1024 * 1024
+# List methods run under the lock, and one may be waiting for a lock of the application's that the thread
+# which reports or announces holds. So that thread waits only this long, and then sets its message aside.
+_LOCK_SECONDS = 0.005
 
 
 class Outbox:
-    """`wake` is called, on any thread, when there is something to take where there was nothing."""
+    """`wake` is called, on any thread, when there may be something to take where there was nothing."""
 
     def __init__(self, protocol: Protocol, wake: Callable[[], object]) -> None:
-        self.lock = threading.RLock()  # For every use of the protocol. Nothing blocks while holding it.
+        self.lock = threading.RLock()  # For every use of the protocol. Nothing is written while holding it.
         self.last_reply: Reply | None = None
         self._protocol = protocol
         self._wake = wake
         self._messages: list[bytes] = []
+        self._set_aside: deque[Notification | Change] = deque()
         self._reports: list[tuple[int, Request]] = []
         self._latest: dict[Request | bytes, int] = {}
         self._reply_bytes = self._report_bytes = 0
 
     @property
     def is_empty(self) -> bool:
-        return not self._messages
+        return not (self._messages or self._set_aside)
 
     @property
     def is_full(self) -> bool:
         return self._reply_bytes > _REPLY_BYTES
 
     def put(self, outgoing: Reply | Notification | Change) -> None:
-        with self.lock:
+        if isinstance(outgoing, Reply):
+            self.lock.acquire()
+        elif not self.lock.acquire(timeout=_LOCK_SECONDS):
+            self._set_aside.append(outgoing)
+            self._wake()
+            return
+        try:
             was_empty = not self._messages
-            for message in self._protocol.send_messages(outgoing):
-                if isinstance(outgoing, Reply):
-                    self.last_reply = outgoing
-                    self._reply_bytes += len(message)
-                    self._messages.append(message)
-                else:
-                    self._put_report(message, outgoing)
+            while self._set_aside:
+                self._add(self._set_aside.popleft())
+            self._add(outgoing)
             if was_empty and self._messages:
                 self._wake()
+        finally:
+            self.lock.release()
 
-    def _put_report(self, message: bytes, report: Notification | Change) -> None:
+    def _add(self, outgoing: Reply | Notification | Change) -> None:
+        for message in self._protocol.send_messages(outgoing):
+            if isinstance(outgoing, Reply):
+                self.last_reply = outgoing
+                self._reply_bytes += len(message)
+                self._messages.append(message)
+            else:
+                self._add_report(message, outgoing)
+
+    def _add_report(self, message: bytes, report: Notification | Change) -> None:
         if self._report_bytes > _REPORT_BYTES:
             if isinstance(report, Notification) and report.progress is None:
                 return
@@ -60,6 +78,8 @@ class Outbox:
 
     def take(self) -> list[bytes]:
         with self.lock:
+            while self._set_aside:
+                self._add(self._set_aside.popleft())
             messages, self._messages = self._messages, []
             self._reply_bytes = self._report_bytes = 0
             self._latest.clear()

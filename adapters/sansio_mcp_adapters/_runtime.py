@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache
 from importlib import import_module
@@ -69,7 +69,7 @@ def _binding(name: str) -> type[Runtime]:
 
 
 class Signal:
-    """Wakes one waiting task, or else lets its next wait return at once."""
+    """Wakes the tasks that wait, or else lets the next wait return at once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -77,22 +77,24 @@ class Signal:
         self._event: Event | None = None
 
     def set(self) -> None:
-        if not self._is_set:
-            self._is_set = True
-            if self._event is not None:
-                self._event.set()
+        self._is_set = True
+        if self._event is not None:
+            self._event.set()
+            self._event = None
 
     async def wait(self, timeout: float | None = None) -> bool:
         """False if the time ran out."""
         if not self._is_set:
-            self._event = self._runtime.event()
-            if timeout is None:
-                await self._event.wait()
-            else:
-                with suppress(TimeoutError):
-                    await self._runtime.within(timeout, self._event.wait())
-        was_set, self._is_set, self._event = self._is_set, False, None
-        return was_set
+            if self._event is None:
+                self._event = self._runtime.event()
+            event = self._event
+            try:
+                await (event.wait() if timeout is None else self._runtime.within(timeout, event.wait()))
+            except TimeoutError:
+                if not self._is_set:
+                    return False
+        self._is_set = False
+        return True
 
 
 class ThreadCall:

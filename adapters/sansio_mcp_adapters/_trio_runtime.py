@@ -26,8 +26,13 @@ class Binding(Runtime):
     async def __aexit__(self, *details: Any) -> None:
         for scope in self._scopes:
             scope.cancel()
-        # The block's own exception goes on as it is, not wrapped in a group.
-        await self._opener.__aexit__(None, None, None)
+        try:
+            # The block's own exception goes on as it is, not wrapped in a group.
+            await self._opener.__aexit__(None, None, None)
+        except BaseExceptionGroup as group:
+            if group.subgroup(KeyboardInterrupt):  # Ctrl-C lands in whichever task happens to be running.
+                raise KeyboardInterrupt from group
+            raise
 
     def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
         async def run() -> None:

@@ -6,16 +6,18 @@ from collections.abc import Callable
 
 Job = Callable[[], None]
 
+_IDLE_SECONDS = 10.0  # Or a set that is no longer used would keep its threads for ever.
+
 
 class Workers:
-    """At most `size` threads, started as needed. Streams that are not given their own share one set of 40.
+    """At most `size` threads, started as needed and ended when idle. By default all streams share one set of 40.
 
     They are daemons: unlike an executor's, a stuck one does not hold up the process's exit.
     """
 
     def __init__(self, size: int) -> None:
-        if size < 1:
-            raise ValueError(f"Workers needs at least one thread, not {size!r}.")
+        if not isinstance(size, int) or size < 1:
+            raise ValueError(f"Workers takes a number of threads, 1 or more, not {size!r}.")
         self._unstarted = size
         self._idle = 0
         self._jobs: OrderedDict[Job, None] = OrderedDict()
@@ -37,16 +39,19 @@ class Workers:
             return was_queued
 
     def _work(self) -> None:
-        while True:
-            self._next_job()()
+        while job := self._next_job():
+            job()
+            del job  # It holds a request and its result.
 
-    def _next_job(self) -> Job:
+    def _next_job(self) -> Job | None:
         with self._arrival:
             self._idle += 1
-            while not self._jobs:
-                self._arrival.wait()
+            has_job = self._arrival.wait_for(lambda: bool(self._jobs), _IDLE_SECONDS)
             self._idle -= 1
-            return self._jobs.popitem(last=False)[0]
+            if has_job:
+                return self._jobs.popitem(last=False)[0]
+            self._unstarted += 1
+            return None
 
 
 SHARED_WORKERS = Workers(40)

@@ -25,5 +25,7 @@ async def serve(
         output.write(data)
         await output.drain()
 
-    output.transport.set_write_buffer_limits(0)  # So that nothing is left in its buffer when this returns.
+    # So that nothing is left in its buffer when this returns. A TLS transport pauses at its limit, not past it,
+    # and at 0 would never resume.
+    output.transport.set_write_buffer_limits(1 if output.get_extra_info("ssl_object") else 0)
     await drive(server, lambda: input.read(READ_SIZE), send, **options)

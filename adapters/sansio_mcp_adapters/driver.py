@@ -1,6 +1,6 @@
 """Serves one stream over any async transport, under asyncio or trio: give it `receive` and `send`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypedDict, Unpack
 
 from sansio_mcp import Protocol, Server
@@ -47,10 +47,23 @@ async def drive(
     waits while the peer is behind. Both raise `ConnectionError` for a quiet end. With `whole_messages`,
     each call carries exactly one message, unframed, and only None is the end.
     """
-    if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}.")
+    _check(server, options)
     async with current_runtime() as runtime:
         await _Stream(runtime, server, whole_messages, options).run(receive, send)
+
+
+def _check(server: Server, options: Mapping[str, Any]) -> None:
+    """Each of these mistakes would otherwise show only much later, and far from here."""
+    if not isinstance(server, Server):
+        raise TypeError(f"Give a Server(info, application) to serve, not {server!r}.")
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}.")
+    for name, kind in ("changes", Changes), ("workers", Workers):
+        if not isinstance(options.get(name), kind | None):
+            raise TypeError(f"{name}= takes a sansio_mcp_adapters.{kind.__name__}, not {options[name]!r}.")
+    for name in "grace", "patience", "question_timeout":
+        if not (isinstance(seconds := options.get(name, 0), int | float) and seconds >= 0):
+            raise ValueError(f"{name}= takes seconds, from 0 to math.inf, not {seconds!r}.")
 
 
 class _Stream:
@@ -65,7 +78,8 @@ class _Stream:
         self._calls = Calls(runtime, server, self._protocol, options.get("context"), options.get("workers"), timeout)
         self._ended = Signal(runtime)
         self._advanced = Signal(runtime)
-        self._refusing = self._writing = self._broken = False
+        self._limit = self._pause_at = server.limits.in_flight
+        self._writing = self._broken = False
 
     async def run(self, receive: Callable[[], Awaitable[Any]], send: Callable[[bytes], Awaitable[object]]) -> None:
         calls = self._calls
@@ -114,15 +128,15 @@ class _Stream:
             if calls.outbox.is_full:
                 await self._advanced.wait()
             elif not await calls.finished.wait(self._patience):
-                # What would free it, a cancellation or an answer, may lie behind more calls.
-                self._refusing = True
+                # What would free it, a cancellation or an answer, may lie behind more calls. The engine
+                # refuses those. It does not count cancelled work that runs on, so pause again if it admits one.
+                self._pause_at = calls.running + 1
 
     def _must_pause(self) -> bool:
-        if not self._calls.is_full:
-            self._refusing = False
-        elif not self._refusing:
-            return True
-        return self._calls.outbox.is_full
+        running = self._calls.running
+        if running < self._limit:
+            self._pause_at = self._limit
+        return running >= self._pause_at or self._calls.outbox.is_full
 
     async def _write(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         try:
@@ -136,6 +150,7 @@ class _Stream:
                 self._advanced.set()
         except Exception as error:
             note_failure(error, "writing")
+        finally:  # `send` may also raise a cancellation of its own.
             self._broken = True
             self._calls.cancel_all()
             for signal in (self._ended, self._advanced, self._calls.finished):

@@ -3,10 +3,11 @@
 import threading
 from typing import IO, Any
 
-from sansio_mcp import Change, Notification, Protocol, Reply, Request, Server
+from sansio_mcp import Notification, Protocol, Reply, Request, Server
 
 from ._changes import Changes
 from ._files import claim_standard_streams, note_failure, read_some, write_all
+from ._outbox import Outbox
 
 __all__ = ["serve"]
 
@@ -34,7 +35,7 @@ def serve(
     if input is None or output is None or hasattr(input, "encoding") or hasattr(output, "encoding"):
         raise TypeError("Give both input= and output=, as binary files, or neither, for stdio.")
     stream = _Stream(Protocol(server, caller=caller), output)
-    stop_listening = changes.listen(stream.announce) if changes else None
+    stop_listening = changes.listen(stream.notices.put) if changes else None
     try:
         stream.run(server, input, context)
     finally:
@@ -44,63 +45,70 @@ def serve(
 
 
 class _Stream:
+    """A tool may report, and the application announce, from any thread."""
+
     def __init__(self, protocol: Protocol, output: IO[bytes]) -> None:
+        self.notices = Outbox(protocol, self._start_announcer)
         self._protocol = protocol
         self._output = output
         self._closed = False
-        self._lock = threading.RLock()  # A tool may report, and the application announce, from any thread.
-        self._changes: dict[Change, None] = {}
-        self._announcing = threading.Lock()
+        self._using_protocol = self.notices.lock
+        self._writing = threading.RLock()  # Taken first, and the only one that is held while the peer is behind.
+        self._announcer_waits = threading.Lock()
 
     def run(self, server: Server, input: IO[bytes], context: Any) -> None:
-        while not self._closed:
+        data = None
+        while data != b"" and not self._closed:
             try:
                 data = read_some(input)
             except OSError as error:
                 note_failure(error, "reading")
                 data = b""
-            self._protocol.receive_bytes(data)
-            events = self._protocol.events()
-            while True:
-                with self._lock:
-                    event = next(events, None)
-                if event is None:
-                    break
-                if isinstance(event, Request):
-                    self.send(server.handle(event, self.send, context))
-                elif isinstance(event, Reply):
-                    self.send(event)
-            if not data:
+            with self._using_protocol:
+                self._protocol.receive_bytes(data)
+            self._answer(server, context)
+        with self._writing:  # The announcer must not be left half-way through a line.
+            self.send(None)
+            self.close()
+
+    def _answer(self, server: Server, context: Any) -> None:
+        events = self._protocol.events()
+        while True:
+            with self._using_protocol:
+                event = next(events, None)
+            if isinstance(event, Request):
+                self.send(server.handle(event, self.send, context))
+            elif isinstance(event, Reply):
+                self.send(event)
+            elif event is None:
                 return
 
     def send(self, outgoing: Reply | Notification | None) -> None:
-        with self._lock:
-            if self._changes:
-                for change in self._changes.copy():
-                    del self._changes[change]
-                    self._write(self._protocol.notify(change))
-            if outgoing is not None:
-                self._write(self._protocol.send(outgoing))
-
-    def _write(self, data: bytes) -> None:
-        try:
-            if data:
-                write_all(self._output, data)
-        except Exception as error:
-            note_failure(error, "writing")
-            self.close()
+        with self._writing:
+            with self._using_protocol:
+                data = b"" if self.notices.is_empty else b"".join(each + b"\n" for each in self.notices.take())
+                if outgoing is not None:
+                    data += self._protocol.send(outgoing)
+            try:
+                if data and not self._closed:
+                    write_all(self._output, data)
+            except BaseException as error:
+                self.close()  # After Ctrl-C too: half a line is out, and a tool may catch that and go on.
+                if not isinstance(error, Exception):
+                    raise
+                note_failure(error, "writing")
 
     def close(self) -> None:
-        self._closed = True
-        self._protocol.close()
+        with self._using_protocol:
+            self._closed = True
+            self._protocol.close()
 
-    def announce(self, change: Change) -> None:
-        """The announcer must not wait for this stream's reader, so a thread of the stream's own writes."""
-        self._changes[change] = None
-        if self._announcing.acquire(blocking=False):
-            threading.Thread(target=self._send_changes, name="sansio-mcp changes", daemon=True).start()
+    def _start_announcer(self) -> None:
+        """Whoever announces must not wait for this stream's peer, so a thread of the stream's own writes."""
+        if self._announcer_waits.acquire(blocking=False):
+            threading.Thread(target=self._announce, name="sansio-mcp changes", daemon=True).start()
 
-    def _send_changes(self) -> None:
-        with self._lock:
-            self._announcing.release()
+    def _announce(self) -> None:
+        with self._writing:
+            self._announcer_waits.release()
             self.send(None)
