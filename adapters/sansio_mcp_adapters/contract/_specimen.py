@@ -1,0 +1,59 @@
+"""The application that the kit gives an adapter to serve."""
+
+from threading import Event
+from typing import Any
+
+from sansio_mcp import (
+    CallTool,
+    Catalog,
+    InputRequired,
+    Limits,
+    Reporter,
+    RootsQuestion,
+    RpcError,
+    Server,
+    ServerInfo,
+    Tool,
+    ToolResult,
+)
+
+IN_FLIGHT = 4
+FLOOD_REPORTS, FLOOD_REPORT_BYTES = 1024, 16 * 1024
+
+
+class Specimen(Catalog):
+    """Its tools show the kit how far they have come, and wait for it."""
+
+    def __init__(self) -> None:
+        names = ("echo", "refuse", "hold", "chatter", "flood", "ask")
+        super().__init__(tools=[Tool(name, "A tool of the contract kit.", {"type": "object"}) for name in names])
+        self.server = Server(ServerInfo("contract", "1"), self, limits=Limits(in_flight=IN_FLIGHT))
+        self.held: list[CallTool] = []
+        self.release = Event()
+        self.flooded = Event()
+        self.report_error: Exception | None = None
+
+    def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> ToolResult | InputRequired:
+        match request.name:
+            case "refuse":
+                raise RpcError(1, "Refused")
+            case "hold" | "chatter":
+                self._hold(request, reporter)
+            case "flood":
+                for step in range(FLOOD_REPORTS):
+                    reporter.progress(step, message="x" * FLOOD_REPORT_BYTES)
+                self.flooded.set()
+            case "ask" if not request.answers:
+                return InputRequired({"roots": RootsQuestion()})
+        return ToolResult.text(request.arguments.get("text", ""))
+
+    def _hold(self, request: CallTool, reporter: Reporter) -> None:
+        self.held.append(request)
+        try:
+            reporter.progress(step := 1)
+            while not reporter.cancelled and not self.release.wait(0.01):
+                if request.name == "chatter":
+                    reporter.progress(step := step + 1)
+            reporter.progress(step + 1)
+        except Exception as error:
+            self.report_error = error
