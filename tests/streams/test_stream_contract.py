@@ -1,0 +1,208 @@
+"""The contract kit passes our adapters, and names the duty that a broken one breaks."""
+
+import threading
+from pathlib import Path
+
+import pytest
+from stream_rig import each_adapter, serve_socket
+
+from sansio_mcp import Protocol, Reply, Request
+from sansio_mcp_adapters import contract
+
+ONE_AT_A_TIME = [11]
+
+
+@each_adapter
+def test_our_adapters_do_every_duty(adapter):
+    def serve(server, connection):
+        serve_socket(adapter, server, connection, **({} if adapter == "stdio" else {"patience": 2}))
+
+    assert contract.check(serve, skip=ONE_AT_A_TIME if adapter == "stdio" else ()) == []
+
+
+class Plain:
+    """The least adapter that is right. Each subclass spoils one thing."""
+
+    def __init__(self, server, connection):
+        self.server, self.connection, self.protocol = server, connection, Protocol(server)
+        self.failed = False
+        self.run()
+
+    def run(self):
+        while not self.failed and (data := self.read()):
+            self.take(data)
+        self.end()
+
+    def read(self):
+        return self.connection.recv(65536)
+
+    def end(self):
+        self.take(b"")
+
+    def take(self, data):
+        self.protocol.receive_bytes(data)
+        for event in self.protocol.events():
+            if isinstance(event, Reply):
+                self.send(event)
+            elif isinstance(event, Request):
+                self.handle(event)
+
+    def handle(self, request):
+        self.send(self.server.handle(request, self.send))
+
+    def send(self, outgoing):
+        try:
+            self.write(self.protocol.send(outgoing))
+        except OSError:
+            self.fail()
+
+    def write(self, data):
+        self.connection.sendall(data)
+
+    def fail(self):
+        self.failed = True
+        self.protocol.close()
+
+
+class DecodesEachRead(Plain):
+    def read(self):
+        return super().read().decode(errors="ignore").encode()
+
+
+class StopsAtAnError(Plain):
+    def handle(self, request):
+        reply = self.server.handle(request, self.send)
+        self.send(reply)
+        if reply.error:
+            self.fail()
+
+
+class SendsOnlyReplies(Plain):
+    def handle(self, request):
+        self.send(self.server.handle(request, bool))
+
+
+class DropsPartialWrites(Plain):
+    def write(self, data):
+        if data:
+            self.connection.send(data)
+
+
+class WritesOncePerRead(Plain):
+    def take(self, data):
+        self.held = []
+        super().take(data)
+        super().write(b"".join(self.held))
+
+    def write(self, data):
+        self.held.append(data)
+
+
+class QueuesWithoutBound(Plain):
+    def run(self):
+        self.queue, self.filled = [], threading.Semaphore(0)
+        threading.Thread(target=self.drain, daemon=True).start()
+        super().run()
+        self.write(None)
+
+    def write(self, data):
+        self.queue.append(data)
+        self.filled.release()
+
+    def drain(self):
+        try:
+            while self.filled.acquire() and (data := self.queue.pop(0)) is not None:
+                super().write(data)
+        except OSError:
+            self.fail()
+
+
+class TakesAllEventsFirst(Plain):
+    def take(self, data):
+        self.protocol.receive_bytes(data)
+        for event in list(self.protocol.events()):
+            if isinstance(event, Reply):
+                self.send(event)
+            elif isinstance(event, Request):
+                self.handle(event)
+
+
+class LosesTheLastAnswers(Plain):
+    def end(self):
+        self.protocol.close()
+
+
+class WritesAfterAFailure(Plain):
+    def fail(self):
+        self.failed = True
+
+
+class RaisesIntoTheTool(Plain):
+    def handle(self, request):
+        self.send(self.server.handle(request, lambda report: self.write(self.protocol.send(report))))
+
+
+class Crashes(Plain):
+    def read(self):
+        raise RuntimeError("Oops")
+
+
+def all_but(duty):
+    return contract.DUTIES.keys() - {duty}
+
+
+def test_a_plain_loop_does_every_duty_of_its_kind():
+    assert contract.check(Plain, skip=ONE_AT_A_TIME) == []
+
+
+@pytest.mark.parametrize(
+    ("adapter", "duty", "evidence"),
+    [
+        (DecodesEachRead, 1, "a reply came that was not owed"),
+        (StopsAtAnError, 2, "the stream ended before the reply to request 2"),
+        (TakesAllEventsFirst, 8, "Too many requests"),
+        (LosesTheLastAnswers, 9, "the stream ended before the reply to request 2"),
+        (WritesAfterAFailure, 10, "the adapter wrote again"),
+        (RaisesIntoTheTool, 10, "the tool's reporter raised BrokenPipeError"),
+    ],
+)
+def test_a_broken_adapter_breaks_its_own_duty_and_no_other(adapter, duty, evidence):
+    (breach,) = contract.check(adapter, skip=[6, 7, *ONE_AT_A_TIME])  # Those two always take their time.
+    assert breach.duty == duty
+    assert evidence in breach.evidence
+    assert str(breach).startswith(f"Duty {duty}: {contract.DUTIES[duty]}")
+
+
+@pytest.mark.parametrize(
+    ("adapter", "duty"), [(SendsOnlyReplies, 3), (DropsPartialWrites, 4), (WritesOncePerRead, 5), (Plain, 11)]
+)
+def test_an_adapter_that_falls_silent_is_given_up_on(adapter, duty):
+    assert [breach.duty for breach in contract.check(adapter, skip=all_but(duty), timeout=0.3)] == [duty]
+
+
+def test_a_dropped_partial_write_is_blamed_on_no_other_duty():
+    assert contract.check(DropsPartialWrites, skip=[4, *ONE_AT_A_TIME]) == []
+
+
+@pytest.mark.parametrize("duty", [6, 7])
+def test_an_unbounded_queue_is_found(duty):
+    # On a machine that stutters the kit gives the adapter the benefit of the doubt, so it has several tries.
+    tries = (contract.check(QueuesWithoutBound, skip=all_but(duty)) for _ in range(20))
+    (breach,) = next(filter(None, tries))
+    assert breach.duty == duty
+    assert "16 MiB" in breach.evidence
+
+
+def test_what_an_adapter_raises_is_the_evidence():
+    assert contract.check(Crashes, skip=all_but(1)) == [contract.Breach(1, "the adapter raised RuntimeError('Oops')")]
+
+
+def test_only_duties_can_be_skipped():
+    with pytest.raises(ValueError, match="numbers of duties, from 1 to 11"):
+        contract.check(Plain, skip=[12])
+
+
+def test_the_manual_numbers_the_duties_as_the_kit_does():
+    manual = (Path(__file__).parents[2] / "docs" / "adapters.md").read_text()
+    for number, duty in contract.DUTIES.items():
+        assert f"\n{number}. **{duty}**" in manual
