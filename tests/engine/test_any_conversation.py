@@ -83,6 +83,7 @@ class Conversation(RuleBasedStateMachine):
     def send_batch(self):
         if self.batches:
             self.unsent += b"[%b,%b]\n" % (self.new_call().strip(), self.new_call().strip())
+            self.deliver(len(self.unsent))
 
     @client_rule()
     def listen(self):
