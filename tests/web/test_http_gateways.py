@@ -115,18 +115,19 @@ async def test_a_receive_that_replays_the_body_is_not_polled():
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("revision", ERAS)
-async def test_a_send_that_raises_oserror_is_a_departure(key, revision, caplog):
+@pytest.mark.parametrize(("error", "records"), [(OSError, []), (RuntimeError, [("WARNING", None)])])
+async def test_a_send_that_raises_is_a_departure(key, revision, error, records, caplog):
     class Closed(Gateway):
         async def send(self, message):
             self.sent.append(message)
             if revision == HANDSHAKE:
                 threading.Timer(0.05, mark, [f"{key} released"]).start()
-            raise OSError
+            raise error
 
     ask = call("hold", key, revision, progress=True)
     assert len(await Closed(body_of(ask)).run(ASGIApp(make_server(AsyncSite)), scope_of(ask))) == 1
     assert is_marked(f"{key} cancelled" if revision == MODERN else f"{key} finished")
-    assert not caplog.records
+    assert [(record.levelname, record.exc_info) for record in caplog.records] == records
 
 
 @pytest.mark.anyio

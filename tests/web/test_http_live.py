@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import sys
 from contextlib import suppress
 
 import mcp
@@ -246,6 +247,7 @@ def test_a_reader_that_stalls_harms_no_other_and_is_freed_when_it_leaves(live, k
         *(("/mcp", call("fail", how, HANDSHAKE, progress=True), 200) for how in ("exit", "base", "interrupt")),
         ("/broken-list", request("tools/list"), 200),
         ("/broken-list", ECHO, 200),
+        ("/broken-list", request("prompts/list"), 200),
         ("/broken-scope", ECHO, 200),
         *(("/auth", ECHO.having(authorization=how), 500) for how in ("error", "exit", "base", "interrupt")),
     ],
@@ -278,9 +280,19 @@ def test_a_tool_that_hangs_keeps_its_place_until_it_ends(live, key):
 def test_a_signal_ends_the_server_despite_an_open_stream_and_a_hung_tool(name, number, key):
     # It is hypercorn's supervisor that handles signals for its trio worker.
     with Live(COMMANDS[name].replace("--workers 0", "--workers 1")) as live:
-        listening, hung = live.open(LISTEN), live.open(call("hang", key, progress=True))
+        listening, hung = live.open(LISTEN, "/sessions"), live.open(call("hang", key, progress=True))
         assert listening.message() and hung.message()
         live.process.send_signal(number)
+        if name == "hypercorn" and sys.version_info >= (3, 12):
+            live.hang_up()  # There it awaits asyncio's `wait_closed` before its own timeout, whatever the app.
         assert live.process.wait(PATIENCE) in (0, -number), live.new_log()
         if name == "uvicorn":
             assert listening.message()["result"]["resultType"] == "complete"
+
+
+def test_ctrl_c_does_not_wait_for_a_hung_tool_under_a_worker_of_one_thread(key):
+    command = "gunicorn web_site:wsgi --bind fd://{} --no-control-socket --timeout 0 --graceful-timeout 600"
+    with Live(command) as live:
+        assert live.open(call("hang", key, HANDSHAKE, progress=True)).message()
+        live.process.send_signal(signal.SIGINT)
+        assert live.process.wait(PATIENCE) == 0

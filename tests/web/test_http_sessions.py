@@ -152,7 +152,7 @@ def test_a_question_to_a_client_that_takes_no_stream_fails_at_once(live_asgi):
 
 
 def test_an_unanswered_question_is_withdrawn(live_asgi):
-    question, withdrawal, reply = live_asgi.session("/impatient").send(INTERVIEW).messages
+    question, withdrawal, reply = live_asgi.session("/hasty").send(INTERVIEW).messages
     assert withdrawal["params"] == {"requestId": question["id"]}
     assert "in time" in reply["error"]["message"]
 

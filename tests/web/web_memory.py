@@ -26,7 +26,7 @@ def through_rules(endpoint, ask, path="/mcp"):
             exchange.close()
     except Answered as answered:
         response = answered.response
-    return seen(*response[:3])
+    return seen(response.status, response.headers, response.body)
 
 
 def _run(endpoint, exchange, ask):

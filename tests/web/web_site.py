@@ -133,6 +133,9 @@ class BrokenList(Site):
     def tools(self):
         raise RuntimeError(SECRET)
 
+    def prompts(self):
+        raise Unusual(SECRET)
+
 
 def broken_scope(request, context):
     raise RuntimeError(SECRET)
@@ -187,7 +190,8 @@ def _routes(app):
 _wsgi_routes = _routes(WSGIApp)
 _asgi_routes = _routes(ASGIApp) | {
     "/async": ASGIApp(make_server(AsyncSite)),
-    "/impatient": ASGIApp(make_server(), max_requests=1, stall_timeout=0.3, question_timeout=0.1, sessions=Sessions()),
+    "/impatient": ASGIApp(make_server(), max_requests=1, stall_timeout=0.3),
+    "/hasty": ASGIApp(make_server(), question_timeout=0.1, sessions=Sessions()),
     "/sessions": ASGIApp(make_server(), sessions=Sessions(), changes=changes),
     "/crowded": ASGIApp(make_server(), sessions=Sessions(), auth=AUTH, max_requests=1, workers=Workers(1)),
 }

@@ -1,7 +1,8 @@
 """What is sent: statuses, refusals, and the framing of events."""
 
 import json
-from typing import NamedTuple
+
+from attrs import frozen
 
 from sansio_mcp import RpcError
 
@@ -26,7 +27,8 @@ STATELESS_STATUSES = {
 _STREAM_HEADERS = [("content-type", EVENT_STREAM), ("cache-control", "no-cache"), ("x-accel-buffering", "no")]
 
 
-class Response(NamedTuple):
+@frozen(slots=False)  # Quicker to make, and every request makes one.
+class Response:
     """What to send. If `continues`, the body is only the start of an event stream."""
 
     status: int

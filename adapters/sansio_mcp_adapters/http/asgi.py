@@ -1,5 +1,6 @@
 """Streamable HTTP as an ASGI app, under asyncio or trio."""
 
+import logging
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
@@ -196,7 +197,11 @@ class _Client:
             send = self._send_apart if more else self._send_all
             try:
                 await self._runtime.within(self._timeout, send(start, body, more))
-            except OSError:  # How ASGI 2.4 says that the client has gone. TimeoutError is one too.
+            except Exception as error:
+                # ASGI 2.4 says by an OSError that the client has gone, and TimeoutError is one too.
+                # Some servers raise errors of their own instead, so those get one line and no traceback.
+                if not isinstance(error, OSError):
+                    logging.getLogger("sansio_mcp").warning("Gave up a response, as sending it raised %r", error)
                 self._is_broken = True
                 self._on_departure()
 

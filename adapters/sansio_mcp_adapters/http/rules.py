@@ -8,6 +8,8 @@ Making it, and any step before `respond`, may raise `Answered`, whose response i
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from attrs import evolve
+
 from sansio_mcp import ALL_REVISIONS, Change, Peer, Protocol, Reply, RpcError, Server
 
 from .._files import log_failure
@@ -319,4 +321,4 @@ class Exchange:
         return _responses.refusal(status, self._common, error, null_id=self._stated not in _WITHOUT_NULL_ID)
 
     def _answer(self, response: Response) -> NoReturn:
-        raise Answered(response._replace(body=b"") if self._method == "HEAD" else response)
+        raise Answered(evolve(response, body=b"") if self._method == "HEAD" else response)
