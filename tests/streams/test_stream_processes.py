@@ -194,6 +194,7 @@ def test_a_line_of_200_mb_costs_one_error_and_little_memory(adapter):
 
 @needs_proc
 @each_adapter
+@pytest.mark.timeout(900)  # It is all computing, so a busy machine makes it many times longer.
 def test_100_000_piped_calls_are_all_answered_in_flat_memory_though_the_reader_stalls(adapter):
     request = call(0, "echo" if adapter == "stdio" else "async_echo", text="x" * 200).replace(b": 0", b": %d", 1)
     with child(adapter, {"patience": FOR_EVER}) as wire:

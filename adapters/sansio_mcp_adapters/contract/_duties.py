@@ -104,11 +104,15 @@ def _stops_reading(trial: Trial) -> None:
 
 def _bounds_reports(trial: Trial) -> None:
     trial.write(_call(1, "flood", progress=True))
-    never_waited = trial.specimen.flooded.wait(_QUIET_SECONDS * 2)
+    specimen, reported = trial.specimen, 0
+    trial.wait_until(lambda: specimen.flooded or trial.has_output(), "the call was not started")
+    sleep(_QUIET_SECONDS)
+    while reported < (reported := specimen.flooded) < FLOOD_REPORTS and trial.time_left():
+        sleep(_QUIET_SECONDS)
     reports = 0
     while "method" in trial.read("the reply to a call that reported much"):
         reports += 1
-    if never_waited and reports == FLOOD_REPORTS:
+    if reported == reports == FLOOD_REPORTS:
         raise Broken("the adapter kept 16 MiB of progress for a peer that took none")
 
 

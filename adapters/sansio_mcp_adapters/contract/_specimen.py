@@ -30,7 +30,7 @@ class Specimen(Catalog):
         self.server = Server(ServerInfo("contract", "1"), self, limits=Limits(in_flight=IN_FLIGHT))
         self.held: list[CallTool] = []
         self.release = Event()
-        self.flooded = Event()
+        self.flooded = 0
         self.report_error: Exception | None = None
 
     def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> ToolResult | InputRequired:
@@ -42,7 +42,7 @@ class Specimen(Catalog):
             case "flood":
                 for step in range(FLOOD_REPORTS):
                     reporter.progress(step, message="x" * FLOOD_REPORT_BYTES)
-                self.flooded.set()
+                    self.flooded += 1
             case "ask" if not request.answers:
                 return InputRequired({"roots": RootsQuestion()})
         return ToolResult.text(request.arguments.get("text", ""))

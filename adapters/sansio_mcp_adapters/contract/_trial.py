@@ -62,7 +62,7 @@ class Trial:
         failure = self._failure  # What the adapter makes of being dropped is a matter for another duty.
         self.specimen.release.set()
         self._socket.close()
-        self._thread.join(min(self._time_left(), 1))
+        self._thread.join(min(self.time_left(), 1))
         if failure is not None:
             raise Broken(f"the adapter raised {failure!r}")
 
@@ -75,7 +75,7 @@ class Trial:
             self.connection.shutdown(socket.SHUT_RDWR)
         self.connection.close()
 
-    def _time_left(self) -> float:
+    def time_left(self) -> float:
         return max(self._deadline - monotonic(), 0)
 
     def write(self, data: bytes) -> None:
@@ -89,6 +89,9 @@ class Trial:
         while self._unsent and self._is_ready(selectors.EVENT_WRITE, within):
             self.write(b"")
         return not self._unsent
+
+    def has_output(self) -> bool:
+        return self._is_ready(selectors.EVENT_READ, 0)
 
     def end_input(self) -> None:
         with suppress(OSError):
@@ -127,11 +130,11 @@ class Trial:
     def _is_ready(self, events: int, within: float = float("inf")) -> bool:
         with selectors.DefaultSelector() as selector:
             selector.register(self._socket, events)
-            return self._time_left() > 0 and bool(selector.select(min(within, self._time_left())))
+            return self.time_left() > 0 and bool(selector.select(min(within, self.time_left())))
 
     def wait_until(self, condition: Callable[[], object], otherwise: str) -> None:
         while not condition():
-            if not self._time_left():
+            if not self.time_left():
                 raise Broken(otherwise)
             sleep(0.005)
 
