@@ -183,6 +183,11 @@ class Conversation(RuleBasedStateMachine):
     def stays_within_its_limits(self):
         assert 0 <= self.protocol.in_flight + self.protocol.waiting <= 3 + 3 + 2
 
+    @invariant()
+    def holds_nothing_for_a_request_that_is_over(self):
+        over = self.answered | self.cancelled
+        assert not any(self.protocol.awaits_answers(each) for each in self.requests if each.id in over)
+
     def teardown(self):
         if not hasattr(self, "protocol"):
             return
