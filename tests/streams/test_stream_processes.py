@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 
+import pytest
 from stream_rig import (
     FOR_EVER,
     INTERNAL_ERROR,
