@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -98,19 +98,16 @@ def headers(data):
 
 
 def http_response(given, body):
-    exchange = Exchange(ENDPOINT, "POST", "/mcp", given)
     try:
-        exchange.check_head()
-        exchange.admit(None)
-        exchange.receive(body)
-        exchange.start()
-        (event,) = exchange.protocol.events()
-        if isinstance(event, Reply):
-            return exchange.respond(exchange.protocol.send_messages(event), event, is_last=True)
+        with closing(Exchange(ENDPOINT, "POST", "/mcp", given)) as exchange:
+            exchange.admit(None)
+            exchange.receive(body)
+            protocol = exchange.start()
+            (event,) = protocol.events()
+            if isinstance(event, Reply):
+                return exchange.respond(protocol.send_messages(event), event, is_last=True)
     except Answered as answered:
         return answered.response
-    finally:
-        exchange.close()
 
 
 def cursors(data):

@@ -18,6 +18,7 @@ import pytest
 import sansio_mcp
 
 ROOT = Path(__file__).parent.parent
+NAMED_TUPLE = {"_replace", "_fields", "_field_defaults"}  # Public, despite their look.
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
@@ -74,7 +75,7 @@ def test_adapters_use_only_the_engines_public_names():
     nodes = [node for name in ADAPTERS for node in ast.walk(SOURCE[name][1])]
     own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    assert private_attributes(ADAPTERS, ast.Load) <= own | private_attributes(ADAPTERS, ast.Store) | {"_replace"}
+    assert private_attributes(ADAPTERS, ast.Load) <= own | private_attributes(ADAPTERS, ast.Store) | NAMED_TUPLE
 
 
 def test_there_is_no_import_cycle():

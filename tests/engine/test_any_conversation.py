@@ -25,6 +25,7 @@ from sansio_mcp import (
 )
 
 SERVER = server_of(limits=Limits(in_flight=3, rounds=2, subscriptions=2), capabilities={"tools": {"listChanged": True}})
+ACTS = st.sampled_from(["ask", "reply", "fail", "progress", "time out", "cancel"])
 PICK = st.integers(0, 1000)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers(-2, 2) | st.sampled_from(["", "work", "\udce9", "2026-07-28"]),
@@ -66,10 +67,12 @@ class Conversation(RuleBasedStateMachine):
     def client_rule(**strategies):
         return lambda method: precondition(lambda self: not self.ended)(rule(**strategies)(method))
 
-    @client_rule()
-    def call_and_deliver(self):
+    @client_rule(acts=st.lists(ACTS, max_size=3))
+    def call_and_deliver(self, acts):
         self.unsent += self.new_call()
         self.deliver(len(self.unsent))
+        for act in acts if self.requests else ():
+            self.act(0, act)
 
     @client_rule(method=METHODS, params=JSON)
     def send_anything(self, method, params):
@@ -143,7 +146,7 @@ class Conversation(RuleBasedStateMachine):
                     self.ended = True
 
     @precondition(lambda self: self.requests)
-    @rule(pick=PICK, act=st.sampled_from(["reply", "fail", "ask", "ask", "progress", "time out", "cancel"]))
+    @rule(pick=PICK, act=ACTS)
     def act(self, pick, act):
         """On any request ever seen, in flight or not."""
         event = self.requests[-1 - pick % len(self.requests)]
