@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sansio_mcp import Protocol, Reply, Request, RequestCancelled, Server
@@ -70,7 +71,7 @@ class Calls:
         """There is output, or some work has ended."""
         self.finished = Signal(runtime)
         """Some work has ended."""
-        self.outbox = Outbox(protocol, lambda: runtime.call_soon(self.news.set))
+        self.outbox = Outbox(protocol, partial(runtime.call_soon, self.news.set))
         self.abandoned = False
         self._server = server
         self._protocol = protocol

@@ -68,6 +68,8 @@ def notices(change: Change, peer: Peer, listens: list[Listen]) -> list[bytes]:
         was_offered = peer._offered.get(change.kind, {}).get("listChanged")
         messages = [_envelope.notification(method, b"{}")] if was_offered else []
         return messages + [each.notice(method, {}) for each in listens if change.kind in each.lists]
+    if not peer._subscriptions and not listens:  # Most streams, and normalising a URI takes time.
+        return []
     method, uri = "notifications/resources/updated", canonical(change.uri)
     spelling = peer._subscriptions.get(uri)
     messages = [] if spelling is None else [_envelope.notification(method, encode({"uri": spelling}))]
