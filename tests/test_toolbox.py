@@ -493,7 +493,7 @@ def ordering(box):
     def order(items: list[str], request: CallTool) -> str | InputRequired:
         delivery = box.ask(request, "When?", Delivery)
         if not isinstance(delivery, Delivery):
-            return delivery or "Dropped."
+            return "Dropped." if delivery is None else delivery
         receipt = box.ask(request, "How many?", Receipt)
         if isinstance(receipt, InputRequired):
             return receipt
@@ -538,6 +538,34 @@ def test_an_answer_that_its_class_cannot_hold_is_named(ordering, revision):
     )
     with pytest.raises(RpcError, match=r"'day' must be .*-32602"):
         client.call_tool("order", {"items": []})
+
+
+def test_a_question_that_is_still_open_never_passes_for_a_yes(box, caplog):
+    @box.tool
+    def delete(request: CallTool) -> str:
+        return "Deleted." if box.ask(request, "Sure?", Sure) else "Kept."
+
+    with pytest.raises(RpcError, match="-32603"):
+        client_of(box).call_tool("delete")
+    assert "has not answered yet" in caplog.text
+
+
+@dataclass
+class Sure:
+    pass
+
+
+@both_eras
+@pytest.mark.parametrize(("action", "text"), [("accept", "Deleted."), ("decline", "Kept.")])
+def test_a_class_without_fields_asks_for_yes_or_no(box, revision, action, text):
+    @box.tool
+    def delete(request: CallTool) -> str | InputRequired:
+        if isinstance(sure := box.ask(request, "Sure?", Sure), InputRequired):
+            return sure
+        return "Deleted." if sure else "Kept."
+
+    client = client_of(box, revision=revision, answer=lambda form: ElicitationAnswer(action))
+    assert client.call_tool("delete").joined_text == text
 
 
 @dataclass

@@ -56,13 +56,16 @@ async def use(data: bytes) -> None:
         match event:
             case Reply():
                 data += protocol.send(event)
+            case CallTool():
+                event.reply(ResourceResult.text("a:b", "c"))  # type: ignore[arg-type]
+                event.reply(ToolResult(["text"]))  # type: ignore[list-item]
             case Request():
                 data += protocol.send(await server.handle_async(event, protocol.send, to_thread=asyncio.to_thread))
             case RequestCancelled(request):
                 protocol.send(request)  # type: ignore[arg-type]
             case EndOfInput():
                 break
-    assert Client(server, run=asyncio.run).call_tool("t").is_error
+    assert Client(server, run=asyncio.run).call_tool("t").joined_text.startswith("a")
     stdio.serve(server, changes=Changes())
     await serve(server, grace=1)
     await serve(server, grace="long")  # type: ignore[arg-type]

@@ -47,17 +47,16 @@ async def drive(
     waits while the peer is behind. Both raise `ConnectionError` for a quiet end. With `whole_messages`,
     each call carries exactly one message, unframed, and only None is the end.
     """
-    _check(server, options)
+    _check(options)
     async with current_runtime() as runtime:
         await _Stream(runtime, server, whole_messages, options).run(receive, send)
 
 
-def _check(server: Server, options: Mapping[str, Any]) -> None:
+def _check(options: Mapping[str, Any]) -> None:
     """Each of these mistakes would otherwise show only much later, and far from here."""
-    if not isinstance(server, Server):
-        raise TypeError(f"Give a Server(info, application) to serve, not {server!r}.")
     if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}.")
+        known = ", ".join(Options.__annotations__)
+        raise TypeError(f"There is no option {min(unknown)!r}. The options are {known}; drive has whole_messages too.")
     for name, kind in ("changes", Changes), ("workers", Workers):
         if not isinstance(options.get(name), kind | None):
             raise TypeError(f"{name}= takes a sansio_mcp_adapters.{kind.__name__}, not {options[name]!r}.")

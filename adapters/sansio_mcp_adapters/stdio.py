@@ -25,6 +25,7 @@ def serve(
 
     `context` goes to the work methods, and sealed state is bound to `caller`.
     """
+    protocol = Protocol(server, caller=caller)
     if server.needs_event_loop():
         raise TypeError(
             "This server has async work, which blocking stdio cannot run. "
@@ -34,7 +35,7 @@ def serve(
         input, output = claim_standard_streams()
     if input is None or output is None or hasattr(input, "encoding") or hasattr(output, "encoding"):
         raise TypeError("Give both input= and output=, as binary files, or neither, for stdio.")
-    stream = _Stream(Protocol(server, caller=caller), output)
+    stream = _Stream(protocol, output)
     stop_listening = changes.listen(stream.notices.put) if changes else None
     try:
         stream.run(server, input, context)

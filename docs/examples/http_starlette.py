@@ -24,5 +24,5 @@ async def home(request: Request) -> PlainTextResponse:
 
 mcp = ASGIApp(Server(ServerInfo("sums", "1.0.0"), box))
 
-# Two routes and no Mount, which would redirect /mcp to /mcp/.
+# Two routes and no Mount, which would redirect /mcp to /mcp/. In FastAPI: app.add_route("/mcp", mcp)
 app = Starlette(routes=[Route("/", home), Route("/mcp", mcp), Route("/mcp/", mcp)])

@@ -64,6 +64,12 @@ class Application:
     or from the server's `scope`.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in ("tools", "resources", "resource_templates", "prompts"):
+            if not callable(method := getattr(cls, name)) or iscoroutinefunction(method):
+                raise TypeError(f"{cls.__name__}.{name} must be a plain method: def {name}(self): return [...]")
+
     def tools(self) -> Iterable[Tool]:
         """The tools on offer now."""
         return ()
@@ -127,6 +133,11 @@ class Application:
 
 class Catalog(Application):
     """Fixed lists, indexed and encoded once. Answer its events yourself, or subclass it with work methods."""
+
+    __tools: Iterable[Tool] = ()
+    __resources: Iterable[Resource] = ()
+    __resource_templates: Iterable[ResourceTemplate] = ()
+    __prompts: Iterable[Prompt] = ()
 
     def __init__(
         self,

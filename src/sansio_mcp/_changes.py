@@ -18,7 +18,11 @@ LISTS = ("tools", "prompts", "resources")
 class ListChanged:
     """The application's tools, prompts or resources (templates included) are not what they were."""
 
-    kind: Literal["tools", "prompts", "resources"] = field(validator=validators.in_(LISTS))
+    kind: Literal["tools", "prompts", "resources"]
+
+    def __attrs_post_init__(self) -> None:
+        if self.kind not in LISTS:
+            raise ValueError(f"ListChanged takes one of {LISTS}, not {self.kind!r}.")
 
 
 @frozen

@@ -58,6 +58,8 @@ class Tool:
                 raise ValueError('its input_schema must be a dict with "type": "object" at the root')
             if self.output_schema is not None and not isinstance(self.output_schema, Mapping):
                 raise ValueError("its output_schema must be a dict")
+            if not isinstance(self.annotations, ToolAnnotations | None):
+                raise ValueError("its annotations must be a ToolAnnotations(...)")
             if not isinstance(self.input_schema.get("required", ()), list | tuple):
                 raise ValueError('"required" in its input_schema must be a list of names')
             header_parameters(self.input_schema)
@@ -121,6 +123,8 @@ class ResourceTemplate:
     meta: JsonObject | None = field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
+        if not {":", "{"} & set(self.uri_template):
+            raise ValueError(f"{self.uri_template!r} is no URI template. Give one like 'notes://{{day}}' first.")
         try:
             _parsed(self.uri_template)
         except ValueError as error:
@@ -159,3 +163,7 @@ class Prompt:
     arguments: tuple[PromptArgument, ...] = field(default=(), converter=as_tuple, kw_only=True)
     icons: tuple[Icon, ...] = field(default=(), converter=as_tuple, kw_only=True)
     meta: JsonObject | None = field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not all(isinstance(each, PromptArgument) for each in self.arguments):
+            raise TypeError(f"Prompt {self.name!r}: each of its arguments must be a PromptArgument(name).")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from . import _envelope
 from ._dialect import Dialect
 from ._envelope import ID_TYPES, Batch, RequestId
-from ._errors import INTERNAL_ERROR, INVALID_REQUEST, LocalProtocolError, RpcError, contain, invalid_params
+from ._errors import INTERNAL_ERROR, INVALID_REQUEST, LocalProtocolError, RpcError, ToolError, contain, invalid_params
 from ._json import JsonObject, echo, encode
 from ._peer import LOG_LEVELS, LogLevel, Terms
 from ._results import InputRequired
@@ -135,19 +135,22 @@ class Request:
         """Whether the client asked for progress or log messages."""
         return self._progress_token is not None or self._log_level() is not None
 
-    def reply(self, result: object) -> Reply:
+    def reply(self, result: Any) -> Reply:
         """Answers with a result of this request's kind, or with `InputRequired`."""
         if isinstance(result, self._result_type):
             return self._complete(result)
         if isinstance(result, InputRequired) and self._may_ask:
             return self._ask(result)
-        raise LocalProtocolError(f"{self!r} takes a {self._result_type.__name__}, not {type(result).__name__}.")
+        kind = self._result_type.__name__
+        advice = f" Use {kind}.text(...), or InputRequired({{name: question}}) to ask." if self._may_ask else ""
+        raise LocalProtocolError(f"{self!r} takes a {kind}, not {type(result).__name__}.{advice}")
 
     def fail(self, error: BaseException) -> Reply:
         """Answers as if the work method had raised this. An unexpected error is logged, and not revealed."""
         if not isinstance(error, BaseException):
             raise LocalProtocolError(f"fail() takes an exception, such as RpcError(code, message), not {error!r}.")
-        told = error if isinstance(error, RpcError) else contain(error, f"handling {self!r}")
+        advice = ": ToolError is for tools, so raise RpcError here" if isinstance(error, ToolError) else ""
+        told = error if isinstance(error, RpcError) else contain(error, f"handling {self!r}{advice}")
         return refusal(self, self.id, self._dialect.error(told))
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> Notification:
@@ -185,6 +188,18 @@ class Request:
 
     # Asking the client. Its modules load on first use: most servers never ask.
 
+    def can_ask(self, asked: InputRequired) -> bool:
+        """Whether its revision has these questions, and its client declared that it can answer them."""
+        from ._asking import pose
+
+        if not isinstance(asked, InputRequired):
+            raise LocalProtocolError(f"can_ask() takes an InputRequired({{name: question}}), not {asked!r:.100}.")
+        try:
+            pose(asked.questions, self._dialect.revision, self.client_capabilities, self._dialect.validator)
+        except RpcError:
+            return False
+        return self._may_ask
+
     def _ask(self, asked: InputRequired) -> Reply:
         from . import _asking
 
@@ -196,7 +211,7 @@ class Request:
                 raise RpcError(
                     INVALID_REQUEST,
                     "The server has a question, and no way to ask it: this stream saw no 'initialize'. "
-                    "Over HTTP, this revision needs the server to keep sessions",
+                    "Over HTTP, this revision needs a server with sessions=Sessions()",
                 )
             questions = _asking.pose(asked.questions, dialect.revision, declared or {}, dialect.validator)
         except RpcError as error:

@@ -39,6 +39,8 @@ class Protocol:
         peer: Peer | None = None,
         replies_only: bool = False,
     ) -> None:
+        if not isinstance(server, Server):
+            raise TypeError(f"Give a Server(ServerInfo(name, version), application) to serve, not {server!r}.")
         self._limits = server.limits
         self._stream = Stream(server, peer or Peer(), revision, caller, screen)
         self._replies_only = replies_only

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
@@ -10,7 +10,7 @@ from ._descriptions import Prompt, ResourceTemplate, Tool
 from ._errors import LocalProtocolError, ResourceNotFound, ToolError
 from ._events import NOTHING, Reply, Request
 from ._json import JsonObject, encode
-from ._results import Completions, PromptResult, ResourceResult, ToolResult
+from ._results import Completions, InputRequired, PromptResult, ResourceResult, ToolResult
 from ._schemas import Check
 from ._wire import to_wire
 
@@ -28,6 +28,10 @@ class CallTool(Request):
     _tool: Tool
     _prepare: Callable[[Tool, JsonObject], JsonObject]
     _check_output: Check | None
+
+    if TYPE_CHECKING:
+
+        def reply(self, result: ToolResult | InputRequired) -> Reply: ...
 
     def fail(self, error: BaseException) -> Reply:
         if isinstance(error, ToolError):
@@ -70,6 +74,10 @@ class ReadResource(Request):
     variables: Mapping[str, Any] = NOTHING
     """The template's variables, decoded. They may hold `/` and `..`."""
 
+    if TYPE_CHECKING:
+
+        def reply(self, result: ResourceResult | InputRequired) -> Reply: ...
+
     def fail(self, error: BaseException) -> Reply:
         return super().fail(ResourceNotFound(self.uri) if isinstance(error, ResourceNotFound) else error)
 
@@ -87,6 +95,10 @@ class GetPrompt(Request):
 
     name: str
     arguments: Mapping[str, str]
+
+    if TYPE_CHECKING:
+
+        def reply(self, result: PromptResult | InputRequired) -> Reply: ...
 
     def _restore_arguments(self) -> None:
         self.arguments = without_nulls(self._params_as_sent().get("arguments") or {})
@@ -107,6 +119,10 @@ class GetCompletions(Request):
     """What the user has typed so far."""
     arguments: Mapping[str, str]
     """The other arguments that the user has already filled in."""
+
+    if TYPE_CHECKING:
+
+        def reply(self, result: Completions) -> Reply: ...
 
     def _complete(self, result: Completions) -> Reply:
         if len(result.values) > _MOST_COMPLETIONS:

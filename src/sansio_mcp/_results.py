@@ -1,6 +1,6 @@
 """What work methods return."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from attrs import field, frozen, validators
@@ -14,11 +14,21 @@ if TYPE_CHECKING:
 CacheScope = Literal["private", "public"]
 
 
+def _as_blocks(content: Iterable[Content]) -> tuple[Content, ...]:
+    if isinstance(content, str):
+        raise TypeError("ToolResult takes a list of content blocks. For a string, use ToolResult.text(...).")
+    return tuple(content)
+
+
+def _joined(parts: Iterable[object]) -> str:
+    return "\n".join(each.text for each in parts if isinstance(each, TextContent | TextResourceContents))
+
+
 @frozen(slots=False)  # Quicker to make, and nearly every call makes one.
 class ToolResult:
     """What a tool gives the model. A successful one is checked against the tool's output schema."""
 
-    content: tuple[Content, ...] = field(converter=as_tuple)
+    content: tuple[Content, ...] = field(converter=_as_blocks)
     structured_content: Any = field(default=None, kw_only=True)
     is_error: bool = field(default=False, kw_only=True)
     meta: JsonObject | None = field(default=None, kw_only=True)
@@ -32,6 +42,11 @@ class ToolResult:
     def structured(cls, value: Any) -> Self:
         """A JSON value, and the same as text for clients that read only that."""
         return cls((TextContent(encode(value).decode()),), structured_content=value)
+
+    @property
+    def joined_text(self) -> str:
+        """Its blocks of text, with a line break between them."""
+        return _joined(self.content)
 
 
 @frozen
@@ -63,6 +78,11 @@ class ResourceResult:
         """One run of bytes."""
         return cls((BlobResourceContents(uri, data, mime_type=mime_type),), ttl_ms=ttl_ms, cache_scope=cache_scope)
 
+    @property
+    def joined_text(self) -> str:
+        """Its texts, with a line break between them."""
+        return _joined(self.contents)
+
 
 def _as_block(content: Content | str) -> Content:
     return TextContent(content) if isinstance(content, str) else content
@@ -88,6 +108,11 @@ class PromptResult:
     def text(cls, text: str, *, description: str | None = None) -> Self:
         """One message from the user."""
         return cls((PromptMessage("user", text),), description=description)
+
+    @property
+    def joined_text(self) -> str:
+        """Its messages of text, with a line break between them."""
+        return _joined(message.content for message in self.messages)
 
 
 @frozen

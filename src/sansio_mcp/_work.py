@@ -69,6 +69,8 @@ async def run_async(
 
 
 def failed(request: Request, error: BaseException) -> Reply:
+    if not isinstance(request, Request):  # Checked only here, where it costs a good call nothing.
+        raise LocalProtocolError(f"The server handles a Request, not {request!r}. A Reply goes to Protocol.send().")
     try:
         return error.reply if isinstance(error, _ErrorResult) else request.fail(error)
     except LocalProtocolError as unsendable:

@@ -9,7 +9,7 @@ from ._asking import read_question
 from ._changes import LISTS, Change
 from ._descriptions import Prompt, Resource, ResourceTemplate, Tool
 from ._dialect import SERVER_INFO
-from ._errors import LocalProtocolError, RpcError
+from ._errors import LocalProtocolError, ResourceNotFound, RpcError
 from ._events import Notification, Reply, Request
 from ._json import JsonObject
 from ._peer import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, VERSION, LogLevel
@@ -55,13 +55,13 @@ class Client:
         context: Any = None,
         run: Callable[[Coroutine[Any, Any, Reply]], Reply] | None = None,
     ) -> None:
+        self._protocol = Protocol(server)
         if revision not in (None, *server.revisions):
             raise ValueError(f"The server speaks {server.revisions}. Add {revision!r} to Server(revisions=...).")
         if run is None and server.needs_event_loop():
             raise ValueError("The application is async. Say how to run it: Client(server, run=asyncio.run).")
         self.notifications = []
         self._server = server
-        self._protocol = Protocol(server)
         self._revision = REVISIONS[revision or server.revisions[-1]]
         self._answer = answer
         self._capabilities = capabilities if capabilities is not None else _ANSWERS_ANYTHING if answer else {}
@@ -178,7 +178,7 @@ class Client:
         messages = self._post(id=id, method=method, params={**params, "_meta": {**meta, **params.get("_meta", {})}})
         for message in messages:  # It grows as questions are answered.
             if "error" in message:
-                raise RpcError(**message["error"])
+                raise _as_raised(message["error"])
             if "result" in message:
                 return dict(message["result"])
             if "id" in message:
@@ -189,7 +189,10 @@ class Client:
         question = read_question(posed)
         answer = None if self._answer is None else self._answer(question)
         if not isinstance(answer, Answer):
-            raise LocalProtocolError(f"The server asked {question!r}. Client(answer=...) must return its Answer.")
+            raise LocalProtocolError(
+                f"The server asked {question!r}. Client(answer=...) must return an ElicitationAnswer, "
+                f"a SamplingAnswer or a RootsAnswer, not {answer!r}."
+            )
         return to_wire(answer, self._revision)
 
     def _typed(self, method: str, params: JsonObject, kind: type[_T]) -> _T:
@@ -203,3 +206,12 @@ class Client:
         while "nextCursor" in pages[-1]:
             pages.append(self.request(method, {"cursor": pages[-1]["nextCursor"]}))
         return [from_wire(each, kind, member) for page in pages for each in page[member]]
+
+
+def _as_raised(shape: JsonObject) -> RpcError:
+    """Revisions give a missing resource different codes. One class lets one test serve them all."""
+    error = ResourceNotFound()
+    if shape["message"] != error.message:
+        return RpcError(**shape)
+    error.code, error.data = shape["code"], shape.get("data")
+    return error

@@ -200,6 +200,24 @@ def test_nor_one_that_the_revision_cannot_put(question, revision, lacking):
         put(question, None, revision)
 
 
+@pytest.mark.parametrize(
+    ("revision", "declared", "verdict"),
+    [
+        ("2026-07-28", {"elicitation": {}}, "True"),
+        ("2025-06-18", {"elicitation": {}}, "True"),
+        ("2026-07-28", {"roots": {}}, "False"),
+        ("2025-03-26", {"elicitation": {}}, "False"),
+    ],
+)
+def test_a_work_method_can_find_out_before_it_asks(revision, declared, verdict):
+    def work(request, reporter):
+        with pytest.raises(LocalProtocolError, match="takes an InputRequired"):
+            request.can_ask(NAME)
+        return ToolResult.text(str(request.can_ask(InputRequired({"name": NAME}))))
+
+    assert client_of(work, revision, capabilities=declared).call_tool("work").joined_text == verdict
+
+
 def test_older_revisions_get_the_nearest_form_of_a_question():
     titled = form(size={"type": "string", "oneOf": [{"const": "s", "title": "Small"}]}, note={"type": "string"})
     seen, _ = put(titled, ElicitationAnswer("cancel"), "2025-06-18")
@@ -243,7 +261,10 @@ def test_the_application_sees_only_what_the_schema_checked(revision):
             "nothing else",
         ),
         (lambda: Sealer([b"short"]), "32 bytes"),
-        (lambda: client_of(asking(q=ROOTS), capabilities={"roots": {}}).call_tool("work"), "must return its Answer"),
+        (
+            lambda: client_of(asking(q=ROOTS), capabilities={"roots": {}}).call_tool("work"),
+            "must return an ElicitationAnswer, .* not None",
+        ),
     ],
 )
 def test_a_mistake_in_asking_says_what_to_do(make, words):

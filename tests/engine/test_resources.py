@@ -81,8 +81,21 @@ def test_not_found_whether_unpublished_or_missing(uri, meta, code):
     assert read(uri, _meta=meta)["error"] == {"code": code, "message": "Resource not found", "data": {"uri": uri}}
 
 
-def test_tool_error_means_nothing_outside_a_tool():
+@pytest.mark.parametrize(("revision", "code"), [("2025-06-18", -32002), ("2026-07-28", -32602)])
+def test_the_test_client_raises_one_class_for_a_missing_resource(revision, code):
+    with pytest.raises(ResourceNotFound) as caught:
+        Client(server_of(), revision=revision).read_resource("no://thing")
+    assert (caught.value.code, caught.value.data) == (code, {"uri": "no://thing"})
+
+
+def test_the_text_of_a_resource_and_of_a_prompt():
+    assert (ResourceResult.text("a:b", "a").joined_text, ResourceResult.blob("a:b", b"a").joined_text) == ("a", "")
+    assert PromptResult([PromptMessage("user", "a"), PromptMessage("assistant", "b")]).joined_text == "a\nb"
+
+
+def test_tool_error_means_nothing_outside_a_tool(caplog):
     assert read("book://banned")["error"]["code"] == -32603
+    assert "ToolError is for tools" in caplog.text
 
 
 def resolve(uri, resources=(), templates=(), **options):

@@ -1,5 +1,6 @@
 """Tools: their descriptions, their schemas, and their results."""
 
+import asyncio
 import http.server
 import threading
 from types import MappingProxyType
@@ -17,6 +18,7 @@ from conversation import (
     client_of,
     error_of,
     initialize,
+    open_call,
     request,
     server_of,
 )
@@ -28,6 +30,10 @@ from sansio_mcp import (
     EmbeddedResource,
     Icon,
     ImageContent,
+    ListChanged,
+    LocalProtocolError,
+    Prompt,
+    ResourceTemplate,
     RpcError,
     Server,
     ServerInfo,
@@ -349,7 +355,14 @@ def test_a_mistake_in_a_list_names_the_tool(caplog):
     ("make", "words"),
     [
         (lambda: Tool("", "", ANYTHING), "not empty"),
-        (lambda: ToolResult("text"), "Put it in a list"),
+        (lambda: ToolResult("text"), r"use ToolResult\.text"),
+        (lambda: Tool("t", "", ANYTHING, annotations={"readOnlyHint": True}), "must be a ToolAnnotations"),
+        (lambda: Prompt("p", arguments=["topic"]), "must be a PromptArgument"),
+        (lambda: ResourceTemplate("notes", "notes://{day}"), "'notes' is no URI template"),
+        (lambda: ListChanged("tool"), "takes one of"),
+        (lambda: Client(OneTool()), r"Give a Server\("),
+        (lambda: type("Shop", (Application,), {"tools": []}), "Shop.tools must be a plain method"),
+        (lambda: type("Shop", (Application,), {"prompts": asyncio.sleep}), "Shop.prompts must be a plain method"),
         (lambda: Icon("a:b", sizes="48x48"), "Put it in a list"),
         (lambda: Annotations(priority=2), "priority"),
         (lambda: RpcError("bad", 1), "integer code"),
@@ -367,3 +380,24 @@ def test_a_mistake_in_a_list_names_the_tool(caplog):
 def test_a_programmers_mistake_says_what_to_do(make, words):
     with pytest.raises((TypeError, ValueError), match=words):
         make()
+
+
+def test_a_reply_is_not_for_the_application_to_handle():
+    _, event = open_call()
+    with pytest.raises(LocalProtocolError, match=r"goes to Protocol\.send"):
+        server_of().handle(event.reply(ToolResult.text("a")), print)
+
+
+def test_a_catalog_that_was_given_no_lists_has_empty_ones():
+    class Own(Catalog):
+        def __init__(self):
+            self.own = [Tool("own", "", ANYTHING)]
+
+        def tools(self):
+            return self.own
+
+    assert Client(server_of(Own())).request("server/discover")["capabilities"] == {"tools": {}}
+
+
+def test_the_text_of_a_result_leaves_other_blocks_out():
+    assert ToolResult([TextContent("a"), ImageContent(b"", "image/png"), TextContent("b")]).joined_text == "a\nb"

@@ -197,6 +197,14 @@ def test_what_an_adapter_raises_is_the_evidence():
     assert contract.check(Crashes, skip=all_but(1)) == [contract.Breach(1, "the adapter raised RuntimeError('Oops')")]
 
 
+def test_an_async_serve_is_refused_at_once():
+    async def serve(server, connection):
+        pass
+
+    with pytest.raises(TypeError, match="Start the event loop inside it"):
+        contract.check(serve)
+
+
 def test_only_duties_can_be_skipped():
     with pytest.raises(ValueError, match="numbers of duties, from 1 to 11"):
         contract.check(Plain, skip=[12])

@@ -28,7 +28,7 @@ from web_wire import (
 
 from sansio_mcp import ToolResult
 from sansio_mcp_adapters import Changes
-from sansio_mcp_adapters.http import Auth, Forbidden, Sessions
+from sansio_mcp_adapters.http import Auth, Forbidden, Sessions, Unauthorized
 from sansio_mcp_adapters.http.asgi import ASGIApp
 from sansio_mcp_adapters.http.rules import Endpoint
 from sansio_mcp_adapters.http.wsgi import WSGIApp
@@ -380,6 +380,20 @@ def test_a_failure_in_admitting_refuses_the_request_and_frees_its_place(serve, c
         seen = send(ECHO.having(authorization=token))
         assert (seen.status, seen.error) == (500, {"code": -32603, "message": "Internal error"})
     assert [bool(record.exc_info) for record in caplog.records] == [True, True]
+
+
+@pytest.mark.parametrize("returned", [None, False, True, Unauthorized("No")])
+def test_a_hook_that_returns_its_verdict_lets_nobody_in(serve, caplog, returned):
+    assert serve(auth=Auth(lambda headers: returned, str))(ECHO).status == 500
+    assert "or raise Unauthorized to refuse" in caplog.text
+
+
+def test_a_hook_finds_a_header_in_any_case(serve):
+    def hook(headers):
+        assert len(headers) == len(dict(headers)) and "X-Absent" not in headers
+        return headers["Authorization"]
+
+    assert serve(auth=Auth(hook, str))(call("whoami").having(authorization="Bearer Ada")).text == "Bearer Ada"
 
 
 def test_each_caller_has_only_their_own_tools(serve):

@@ -31,7 +31,7 @@ def through_rules(endpoint, ask, path="/mcp"):
 
 def _run(endpoint, exchange, ask):
     try:
-        context = endpoint.auth.authenticate(ask.headers) if endpoint.auth else None
+        context = endpoint.auth.authenticate(exchange.headers) if endpoint.auth else None
     except BaseException as error:
         exchange.deny(error)
     exchange.admit(context)

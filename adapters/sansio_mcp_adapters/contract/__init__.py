@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable, Collection, Mapping
+from inspect import iscoroutinefunction
 from types import MappingProxyType
 
 from attrs import frozen
@@ -41,6 +42,8 @@ def check(
     """
     if unknown := set(skip) - DUTIES.keys():
         raise ValueError(f"skip takes numbers of duties, from 1 to {len(DUTIES)}, not {unknown}.")
+    if iscoroutinefunction(serve):
+        raise TypeError("serve must be a plain function. Start the event loop inside it, as with asyncio.run(...).")
     breaches = []
     for number, (_, try_duty) in CHECKS.items():
         if number not in skip:

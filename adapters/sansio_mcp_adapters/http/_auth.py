@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -39,7 +39,7 @@ class Auth:
     """How an HTTP app learns who is calling. Verifying a token is the hook's job."""
 
     authenticate: Callable[[Mapping[str, str]], Any]
-    """Turns a request's headers, named in lower case, into the context. Under ASGI it may be `async def`."""
+    """Turns a request's headers into the context, or raises to refuse. Under ASGI it may be `async def`."""
     identify: Callable[[Any], str]
     """Names the caller of a context, the same across tokens. Sealed state and sessions are bound to that."""
     resource: str | None = field(default=None, kw_only=True)
@@ -58,7 +58,26 @@ class Auth:
             raise ValueError(f"resource must be a URL like 'https://example.com/mcp', not {self.resource!r}.")
 
 
+class AnyCase(Mapping[str, str]):
+    """Headers, found however a hook spells their names."""
+
+    def __init__(self, in_lower_case: Mapping[str, str]) -> None:
+        self._headers = in_lower_case
+
+    def __getitem__(self, name: str) -> str:
+        return self._headers[name.lower()]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._headers)
+
+    def __len__(self) -> int:
+        return len(self._headers)
+
+
 def caller(auth: Auth, context: Any) -> str:
+    # Each of these is how hooks refuse elsewhere. To take one for a context would let everybody in.
+    if context is None or isinstance(context, bool | BaseException):
+        raise TypeError(f"The hook returned {context!r}. Return who is calling, or raise Unauthorized to refuse.")
     if not isinstance(name := auth.identify(context), str):
         raise TypeError(f"Auth's identify must return a string, not {type(name).__name__}.")
     return name

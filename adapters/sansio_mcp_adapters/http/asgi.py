@@ -63,10 +63,10 @@ class ASGIApp:
                 await client.begin(answered.response)
 
     async def _serve(self, runtime: Runtime, client: "_Client", scope: _Message) -> None:
-        auth, headers = self._endpoint.auth, _read_headers(scope["headers"])
-        exchange = Exchange(self._endpoint, scope["method"], scope["path"], headers)
+        auth = self._endpoint.auth
+        exchange = Exchange(self._endpoint, scope["method"], scope["path"], _read_headers(scope["headers"]))
         try:
-            context = None if auth is None else await _authenticate(runtime, exchange, auth, headers)
+            context = None if auth is None else await _authenticate(runtime, exchange, auth)
             exchange.admit(context)
             if scope["method"] == "POST":
                 await client.read_body(exchange)
@@ -119,12 +119,12 @@ def _read_headers(pairs: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
     return headers
 
 
-async def _authenticate(runtime: Runtime, exchange: Exchange, auth: Auth, headers: dict[str, str]) -> Any:
+async def _authenticate(runtime: Runtime, exchange: Exchange, auth: Auth) -> Any:
     try:
         if iscoroutinefunction(auth.authenticate):
-            return await auth.authenticate(headers)
+            return await auth.authenticate(exchange.headers)
         # A plain hook may block, to fetch the issuer's keys.
-        context = await ThreadCall(runtime, _HOOK_WORKERS, partial(auth.authenticate, headers)).result()
+        context = await ThreadCall(runtime, _HOOK_WORKERS, partial(auth.authenticate, exchange.headers)).result()
         return await context if isawaitable(context) else context
     except BaseException as error:
         exchange.deny(error)

@@ -86,13 +86,18 @@ class Exchange:
                 self._refuse(403, "This Origin is not allowed. The server's origins= setting lists those that are")
             self._common = _headers.cors(origin)
 
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """For the hook: they are found by a name in any case."""
+        return _auth.AnyCase(self._headers)
+
     def deny(self, error: BaseException) -> NoReturn:
         """Refuses the request, because the hook raised this. Ctrl-C and a task's cancellation are raised again."""
         if is_interruption(error):
             raise error
         auth = self._endpoint.auth
         if auth is None or not isinstance(error, Unauthorized | Forbidden):
-            log_failure(error, "admitting a caller")
+            log_failure(error, "admitting a caller, who got 500. For 401, raise Unauthorized")
             self._refuse(500, "Internal error", INTERNAL_ERROR)
         status, reason = (401, "Unauthorized") if isinstance(error, Unauthorized) else (403, "Forbidden")
         self._common.append(("www-authenticate", _auth.challenge(auth, error, "authorization" in self._headers)))

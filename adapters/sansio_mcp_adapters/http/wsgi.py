@@ -45,11 +45,10 @@ class WSGIApp:
             return [answered.response.body]
 
     def _serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        headers = _read_headers(environ)
         path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
-        exchange = Exchange(self._endpoint, environ["REQUEST_METHOD"], path, headers)
+        exchange = Exchange(self._endpoint, environ["REQUEST_METHOD"], path, _read_headers(environ))
         try:
-            context = self._authenticate(exchange, headers)
+            context = self._authenticate(exchange)
             exchange.admit(context)
             _read_body(exchange, environ)
             answer = _Answer(exchange, context, self._endpoint.keep_alive)
@@ -62,9 +61,9 @@ class WSGIApp:
         answer.close()
         return [answer.response.body]
 
-    def _authenticate(self, exchange: Exchange, headers: dict[str, str]) -> Any:
+    def _authenticate(self, exchange: Exchange) -> Any:
         try:
-            context = self._endpoint.auth.authenticate(headers) if self._endpoint.auth else None
+            context = self._endpoint.auth.authenticate(exchange.headers) if self._endpoint.auth else None
             if isawaitable(context):
                 raise TypeError(f"The hook returned an awaitable, {_USE_ASGI}")
         except BaseException as error:

@@ -15,6 +15,12 @@ _FORMATS = ("email", "uri", "date", "date-time")  # Elicitation, "Requested Sche
 _EARLIER_ANSWERS = "toolbox.answers"
 
 
+class _Unanswered(InputRequired):
+    def __bool__(self) -> bool:
+        # Or `if box.ask(...)` would go ahead before the user had seen the question.
+        raise TypeError("The user has not answered yet. Test for isinstance(answer, InputRequired), and return it.")
+
+
 class Form:
     def __init__(self, cls: type, added: Mapping[Any, Shape]) -> None:
         self._name = cls.__name__
@@ -33,7 +39,7 @@ class Form:
         answers = _answers_so_far(request)
         if key not in answers:
             question = sansio_mcp.FormQuestion(message, self._schema)
-            return InputRequired({key: question}, state={_EARLIER_ANSWERS: answers})
+            return _Unanswered({key: question}, state={_EARLIER_ANSWERS: answers})
         try:
             return None if answers[key] is None else self._read(answers[key])
         except Mismatch as mismatch:
