@@ -31,13 +31,12 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
 
     async def read_when_ready() -> bytes:
         while True:
-            await runtime.wait_for_descriptor(input.fileno(), to_write=False)
             with suppress(BlockingIOError):  # One socket may be both streams, and then neither blocks.
-                return read_some(input)
+                return await next_read()
 
     async def write_when_ready(data: bytes) -> None:
         while data := data[output.write(data) or 0 :]:
-            await runtime.wait_for_descriptor(output.fileno(), to_write=True)
+            await runtime.wait_writable(output.fileno())
 
     async def read_in_thread() -> bytes:
         data: bytes = await ThreadCall(runtime, _READER, partial(read_some, input)).result()
@@ -50,5 +49,7 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
         if polls_output := _can_poll(output):
             stack.callback(os.set_blocking, output.fileno(), os.get_blocking(output.fileno()))
             os.set_blocking(output.fileno(), False)
-        receive = read_when_ready if _can_poll(input) else read_in_thread
+        if polls_input := _can_poll(input):
+            next_read = stack.enter_context(runtime.reading(input.fileno(), partial(read_some, input)))
+        receive = read_when_ready if polls_input else read_in_thread
         await drive(server, receive, write_when_ready if polls_output else write_in_thread, **options)

@@ -2,8 +2,8 @@
 
 import asyncio
 import types
-from collections.abc import Callable, Coroutine, Generator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from threading import get_ident
 from typing import Any, Self, TypeVar, cast
 
@@ -81,10 +81,38 @@ class Binding(Runtime):
     def shielded(self) -> AbstractContextManager[object]:
         return nullcontext()  # asyncio delivers a cancellation once.
 
-    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None:
-        loop, ready = self._loop, asyncio.Event()
-        (loop.add_writer if to_write else loop.add_reader)(descriptor, ready.set)
+    @contextmanager
+    def reading(self, descriptor: int, read: Callable[[], bytes]) -> Iterator[Callable[[], Awaitable[bytes]]]:
+        # To watch a descriptor anew costs as much as a call. So it stays watched until input comes unasked.
+        wanted: asyncio.Future[bytes] | None = None
+
+        def receive() -> Awaitable[bytes]:
+            nonlocal wanted
+            if wanted is None:
+                self._loop.add_reader(descriptor, on_input)
+            wanted = self._loop.create_future()
+            return wanted
+
+        def on_input() -> None:
+            nonlocal wanted
+            if wanted is None or wanted.done():
+                self._loop.remove_reader(descriptor)
+                wanted = None
+                return
+            try:
+                wanted.set_result(read())
+            except OSError as error:
+                wanted.set_exception(error)
+
+        try:
+            yield receive
+        finally:
+            self._loop.remove_reader(descriptor)
+
+    async def wait_writable(self, descriptor: int) -> None:
+        ready = asyncio.Event()
+        self._loop.add_writer(descriptor, ready.set)
         try:
             await ready.wait()
         finally:
-            (loop.remove_writer if to_write else loop.remove_reader)(descriptor)
+            self._loop.remove_writer(descriptor)

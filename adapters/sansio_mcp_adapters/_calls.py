@@ -98,23 +98,20 @@ class Calls:
         with self.outbox.lock:
             for event in self._protocol.events():
                 if isinstance(event, Request):
-                    self._start(event)
+                    self._stop_timer(event)
+                    call = self._running[event] = _Call(self)
+                    call.cancel_task = self.runtime.spawn(self._run, event, call)
                 elif isinstance(event, Reply):
                     self._stop_timer(event.request)
                     self.outbox.put(event)
                 elif isinstance(event, RequestCancelled):
                     self._stop_timer(event.request)
-                    if call := self._running.get(event.request):
-                        call.cancel()
+                    if event.request in self._running:
+                        self._running[event.request].cancel()
                 if until is not None and until():
                     return False
         self._paused = False
         return True
-
-    def _start(self, request: Request) -> None:
-        self._stop_timer(request)
-        call = self._running[request] = _Call(self)
-        call.cancel_task = self.runtime.spawn(self._run, request, call)
 
     async def _run(self, request: Request, call: _Call) -> None:
         call.has_started = True

@@ -21,6 +21,7 @@ class Outbox:
     def __init__(self, protocol: Protocol, wake: Callable[[], object]) -> None:
         self.lock = threading.RLock()  # For every use of the protocol. Nothing is written while holding it.
         self.last_reply: Reply | None = None
+        self.is_full = False
         self._protocol = protocol
         self._wake = wake
         self._messages: list[bytes] = []
@@ -32,10 +33,6 @@ class Outbox:
     @property
     def is_empty(self) -> bool:
         return not (self._messages or self._set_aside)
-
-    @property
-    def is_full(self) -> bool:
-        return self._reply_bytes > _REPLY_BYTES
 
     def put(self, outgoing: Reply | Notification | Change) -> None:
         if isinstance(outgoing, Reply):
@@ -59,6 +56,7 @@ class Outbox:
             if isinstance(outgoing, Reply):
                 self.last_reply = outgoing
                 self._reply_bytes += len(message)
+                self.is_full = self._reply_bytes > _REPLY_BYTES
                 self._messages.append(message)
             else:
                 self._add_report(message, outgoing)
@@ -82,6 +80,7 @@ class Outbox:
                 self._add(self._set_aside.popleft())
             messages, self._messages = self._messages, []
             self._reply_bytes = self._report_bytes = 0
+            self.is_full = False
             self._latest.clear()
             if not self._reports:
                 return messages

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache
@@ -52,7 +52,13 @@ class Runtime(ABC):
         """A block that may still wait after a cancellation."""
 
     @abstractmethod
-    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None: ...
+    def reading(
+        self, descriptor: int, read: Callable[[], bytes]
+    ) -> AbstractContextManager[Callable[[], Awaitable[bytes]]]:
+        """Gives a function that waits until the descriptor has input, and then returns `read()`."""
+
+    @abstractmethod
+    async def wait_writable(self, descriptor: int) -> None: ...
 
 
 def current_runtime() -> Runtime:

@@ -1,7 +1,7 @@
 """The driver's binding to trio."""
 
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AbstractContextManager, nullcontext, suppress
 from threading import get_ident
 from typing import Any, Self, TypeVar
 
@@ -65,5 +65,14 @@ class Binding(Runtime):
     def shielded(self) -> AbstractContextManager[object]:
         return trio.CancelScope(shield=True)
 
-    async def wait_for_descriptor(self, descriptor: int, *, to_write: bool) -> None:
-        await (trio.lowlevel.wait_writable if to_write else trio.lowlevel.wait_readable)(descriptor)
+    def reading(
+        self, descriptor: int, read: Callable[[], bytes]
+    ) -> AbstractContextManager[Callable[[], Awaitable[bytes]]]:
+        async def receive() -> bytes:
+            await trio.lowlevel.wait_readable(descriptor)
+            return read()
+
+        return nullcontext(receive)
+
+    async def wait_writable(self, descriptor: int) -> None:
+        await trio.lowlevel.wait_writable(descriptor)

@@ -87,12 +87,12 @@ class _Stream:
     def send(self, outgoing: Reply | Notification | None) -> None:
         with self._writing:
             with self._using_protocol:
-                data = b"" if self.notices.is_empty else b"".join(each + b"\n" for each in self.notices.take())
+                messages = [] if self.notices.is_empty else self.notices.take()
                 if outgoing is not None:
-                    data += self._protocol.send(outgoing)
+                    messages += self._protocol.send_messages(outgoing)
             try:
-                if data and not self._closed:
-                    write_all(self._output, data)
+                if messages and not self._closed:
+                    write_all(self._output, b"\n".join(messages) + b"\n")
             except BaseException as error:
                 self.close()  # After Ctrl-C too: half a line is out, and a tool may catch that and go on.
                 if not isinstance(error, Exception):

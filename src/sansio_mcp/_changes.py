@@ -48,7 +48,7 @@ class Listen(Request):
 
     def last_messages(self, shares_stream: bool) -> Reply:
         meta = self._meta({SERVER_INFO: self._dialect.introduction})
-        reply = Reply(None, _envelope.success(self.id, b'{"resultType":"complete",%b}' % meta))
+        reply = Reply(None, _envelope.success(self.id, meta, {"resultType": "complete"}))
         if shares_stream:
             # Subscriptions, "Graceful Closure", asks for the result, and Cancellation for this too.
             # The result goes first: a client that has seen the cancellation would not expect it.

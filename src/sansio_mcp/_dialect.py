@@ -3,7 +3,6 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from . import _envelope
 from ._descriptions import ServerInfo
 from ._errors import RpcError
 from ._json import encode
@@ -40,17 +39,14 @@ class Dialect:
         return to_wire(self.info, self.revision)
 
     @cached_property
-    def _stamp(self) -> bytes:
-        return encode({"resultType": "complete", "_meta": {SERVER_INFO: self.introduction}})[1:-1]
+    def stamp(self) -> bytes:
+        """What the revision adds to a complete result that has no `_meta` of its own, encoded."""
+        return encode(self.stamped({}, "complete"))[1:-1]
 
-    def result(self, members: dict[str, Any], kind: str = "complete") -> bytes:
-        """An encoded result, with what the revision adds to every one."""
+    def stamped(self, members: dict[str, Any], kind: str) -> dict[str, Any]:
         if not self.revision.stateless:
-            return encode(members)
-        if kind == "complete" and "_meta" not in members:
-            return _envelope.prepend(self._stamp, encode(members))
-        meta = {SERVER_INFO: self.introduction, **members.get("_meta", {})}
-        return encode({"resultType": kind, **members, "_meta": meta})
+            return members
+        return {"resultType": kind, **members, "_meta": {SERVER_INFO: self.introduction, **members.get("_meta", {})}}
 
     def cache_hints(self, ttl_ms: int, cache_scope: str) -> dict[str, Any]:
         return {} if "*.ttlMs" in self.revision.lacks else {"ttlMs": ttl_ms, "cacheScope": cache_scope}

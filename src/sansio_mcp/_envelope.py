@@ -69,8 +69,11 @@ def notification(method: str, params: bytes) -> bytes:
     return b'{"jsonrpc":"2.0","method":%b,"params":%b}' % (encode(method), params)
 
 
-def success(id: RequestId, result: bytes) -> bytes:
-    return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (echo(id), result)
+def success(id: RequestId, encoded_members: bytes, members: JsonObject) -> bytes:
+    """Its result has both kinds of member. Those that never change need encoding only once."""
+    rest = encode(members)[1:]
+    comma = b"," if encoded_members and members else b""
+    return b'{"jsonrpc":"2.0","id":%b,"result":{%b%b%b}' % (echo(id), encoded_members, comma, rest)
 
 
 def failure(id: RequestId | None, error: RpcError, *, null_id: bool = True) -> bytes:

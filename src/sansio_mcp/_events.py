@@ -184,7 +184,9 @@ class Request:
         return self._succeed(to_wire(result, self._dialect.revision))
 
     def _succeed(self, members: dict[str, Any], kind: str = "complete") -> Reply:
-        return Reply(self, _envelope.success(self.id, self._dialect.result(members, kind)))
+        if kind == "complete" and "_meta" not in members:
+            return Reply(self, _envelope.success(self.id, self._dialect.stamp, members))
+        return Reply(self, _envelope.success(self.id, b"", self._dialect.stamped(members, kind)))
 
     # Asking the client. Its modules load on first use: most servers never ask.
 

@@ -104,8 +104,9 @@ def _list(
     members = dialect.cache_hints(server.ttl_ms, server.cache_scope) | (
         {} if cursor is None else {"nextCursor": cursor}
     )
-    result = _envelope.prepend(b'"%b":%b' % (member, page), dialect.result(members))
-    return Reply(request, _envelope.success(request.id, result))
+    return Reply(
+        request, _envelope.success(request.id, b'"%b":%b' % (member, page), dialect.stamped(members, "complete"))
+    )
 
 
 def _set_log_level(stream: Stream, request: Request, params: JsonObject) -> Reply:

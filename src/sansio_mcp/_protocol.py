@@ -214,20 +214,19 @@ class Protocol:
         return [notification._message]
 
     def _send_reply(self, reply: Reply) -> list[bytes]:
-        request, response, before, batch = reply.request, reply._response, reply._before, reply._batch
+        request, response = reply.request, reply._response
         if reply._sent or self._closed or (request is not None and self._requests.get(request.id) is not request):
             return []
         reply._sent = True
-        if request is not None:
-            if response is None and reply._round is not None:
-                return self._send_questions(request, reply._round)
-            del self._requests[request.id]
-            batch = request._batch
-            if request in self._waiting.requests:
-                before = self._waiting.withdraw(request)
-        if batch is not None:
-            return [*before, *batch.settle(response)]
-        return [*before, *reply._after] if response is None else [*before, response, *reply._after]
+        if request is None:
+            answers = reply._batch.settle(response) if reply._batch else [response] if response else []
+            return [*reply._before, *answers, *reply._after]
+        if response is None:
+            assert reply._round  # Nothing else leaves a request unanswered.
+            return self._send_questions(request, reply._round)
+        del self._requests[request.id]
+        messages = [response] if request._batch is None else request._batch.settle(response)
+        return self._waiting.withdraw(request) + messages if self._waiting.requests else messages
 
     def _send_questions(self, request: Request, round: Round) -> list[bytes]:
         withdrawn = self._waiting.withdraw(request)
@@ -270,12 +269,14 @@ class Protocol:
     def close(self) -> None:
         """Ends the stream at once: cancels all in flight, drops unread input, and sends nothing more."""
         self._closed = True
-        self._ready = deque(each for each in self._ready if isinstance(each, RequestCancelled | EndOfInput))
+        if self._ready:
+            self._ready = deque(each for each in self._ready if isinstance(each, RequestCancelled | EndOfInput))
         for request in self._requests.values():
             request._cancelled = True
             self._ready.append(RequestCancelled(request, None))
         self._requests.clear()
-        self._waiting = Waiting()
+        self._waiting.requests.clear()
+        self._waiting.questions.clear()
         self._stream.listens.clear()
         self._stream.peer._protocols.pop(self, None)
         self._messages.clear()

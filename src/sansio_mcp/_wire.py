@@ -77,9 +77,9 @@ def _plain(annotation: Any) -> Hook:
     accepted = _ACCEPTED[get_origin(annotation) or annotation]
 
     def check(value: Any) -> Any:
-        if not isinstance(value, accepted) or (type(value) is bool and annotation is not bool):
-            raise _Mismatch(JSON_TYPE_NAMES.get(annotation, "an object"), value)
-        return value
+        if type(value) is annotation or (isinstance(value, accepted) and type(value) is not bool):
+            return value
+        raise _Mismatch(JSON_TYPE_NAMES.get(annotation, "an object"), value)
 
     return check
 
@@ -124,22 +124,33 @@ def _write_block(revision: Revision, block: Any) -> dict[str, Any]:
 def _writer(annotation: Any, revision: Revision) -> Hook:
     choices = _choices(annotation)
     if attrs.has(choices[0]):
-        is_tagged = hasattr(choices[0], "type")
-
-        def write_choice(value: Any) -> Any:
-            if not isinstance(value, choices):
-                raise _Mismatch(" or ".join(each.__name__ for each in choices), value)
-            shape = _class_writer(value.__class__, revision)(value)
-            return {"type": value.type, **shape} if is_tagged else shape
-
-        return write_choice
+        write_each = _values_writer(choices, revision)
+        return lambda value: write_each((value,))[0]
     if get_origin(annotation) is tuple:
-        write_item = _writer(get_args(annotation)[0], revision)
+        item = get_args(annotation)[0]
+        if attrs.has(_choices(item)[0]):
+            return _values_writer(_choices(item), revision)
+        write_item = _writer(item, revision)
         return lambda items: [*map(write_item, items)]
     if annotation is bytes:
         return _write_base64
     write = _plain(choices[0])
     return write if choices[0] is annotation else lambda value: None if value is None else write(value)
+
+
+def _values_writer(choices: tuple[Any, ...], revision: Revision) -> Hook:
+    is_tagged = hasattr(choices[0], "type")
+
+    def write_each(values: Any) -> list[Any]:
+        shapes = []
+        for value in values:
+            if not isinstance(value, choices):
+                raise _Mismatch(" or ".join(each.__name__ for each in choices), value)
+            shape = _class_writer(value.__class__, revision)(value)
+            shapes.append({"type": value.type, **shape} if is_tagged else shape)
+        return shapes
+
+    return write_each
 
 
 def _write_base64(data: Any) -> str:
