@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from processes import BenchmarkError
 
-REVISION = "2026-07-28"
+REVISION, HANDSHAKE_REVISION = "2026-07-28", "2025-06-18"
 
 _META = {
     "io.modelcontextprotocol/protocolVersion": REVISION,
@@ -18,9 +18,9 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 class EchoCalls:
     """Calls encoded ahead of the clock. Each has its own text, so that no answer can stand in for another."""
 
-    def __init__(self, count: int, *, first_id: int = 1, text_length: int = 24) -> None:
+    def __init__(self, count: int, *, first_id: int = 1, text_length: int = 24, revision: str = REVISION) -> None:
         self._texts = {id: f"hello {id} ".ljust(text_length, "x") for id in range(first_id, first_id + count)}
-        self.lines = [_line(id, text) for id, text in self._texts.items()]
+        self.lines = [_line(id, text, revision) for id, text in self._texts.items()]
 
     def check(self, answers: Iterable[bytes]) -> None:
         """Each call must be answered once, in any order, with its own text."""
@@ -38,6 +38,6 @@ class EchoCalls:
             raise BenchmarkError(f"{len(unanswered):,} of {len(self._texts):,} calls were not answered")
 
 
-def _line(id: int, text: str) -> bytes:
-    params = {"name": "echo", "arguments": {"text": text}, "_meta": _META}
+def _line(id: int, text: str, revision: str) -> bytes:
+    params = {"name": "echo", "arguments": {"text": text}} | ({"_meta": _META} if revision == REVISION else {})
     return _encode({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}).encode() + b"\n"

@@ -71,7 +71,7 @@ def _under_load(contender: Contender, seconds: float) -> dict[str, float]:
 
 
 def run(quick: bool) -> Samples:
-    launch_rounds, load_rounds, seconds = (1, 1, 0.2) if quick else (7, 5, 1.0)
+    launch_rounds, load_rounds, seconds = (1, 1, 0.2) if quick else (11, 9, 1.0)
     interleaved(CONTENDERS, _launch_milliseconds, 1)  # Fills the disk cache, and any cache of compiled code.
     samples = {LAUNCH: interleaved(CONTENDERS, _launch_milliseconds, launch_rounds)}
     loads = interleaved(CONTENDERS, lambda contender: _under_load(contender, seconds), load_rounds)

@@ -66,8 +66,8 @@ class Binding(Runtime):
             with suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(function)
 
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        return asyncio.sleep(seconds)
 
     async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:
         # Most waits are over at once, and a timer costs as much as a whole call: so take a step first.

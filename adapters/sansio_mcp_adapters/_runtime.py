@@ -41,7 +41,7 @@ class Runtime(ABC):
         """Calls it on the loop, from any thread. Nothing happens if the loop has ended."""
 
     @abstractmethod
-    async def sleep(self, seconds: float) -> None: ...
+    def sleep(self, seconds: float) -> Awaitable[None]: ...
 
     @abstractmethod
     async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:

@@ -54,8 +54,8 @@ class Binding(Runtime):
             with suppress(trio.RunFinishedError):
                 self._token.run_sync_soon(function)
 
-    async def sleep(self, seconds: float) -> None:
-        await trio.sleep(seconds)
+    def sleep(self, seconds: float) -> Awaitable[None]:
+        return trio.sleep(seconds)
 
     async def within(self, seconds: float, coroutine: Coroutine[Any, Any, _T]) -> _T:
         with trio.move_on_after(seconds):

@@ -83,7 +83,7 @@ class Protocol:
             self._messages.append((data, None))
 
     def _accept(self, data: object, *, may_be_end: bool) -> bytes:
-        if not isinstance(data, bytes | bytearray | memoryview):
+        if not isinstance(data, (bytes, bytearray, memoryview)):
             raise LocalProtocolError(f"The engine receives bytes, not {type(data).__name__}. Encode text as UTF-8.")
         if self._input_ended and (data or not may_be_end):
             raise LocalProtocolError("Input came after the end of input. Make a new Protocol for each stream.")

@@ -225,7 +225,7 @@ def test_times_may_be_infinite(adapter, lab):
 
 
 def test_other_mistakes_are_named(lab):
-    with pytest.raises(TypeError, match=r"Give a Server\(info, application\)"):
+    with pytest.raises(TypeError, match=r"Give a Server\(ServerInfo\(name, version\), application\)"):
         Script().drive("asyncio", lab)
     with pytest.raises(ValueError, match="1 or more, not 0"):
         Workers(0)

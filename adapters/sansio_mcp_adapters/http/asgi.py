@@ -151,11 +151,10 @@ class _Client:
     Only a write that fails or stalls is the last.
     """
 
-    has_begun = _is_broken = _has_whole_body = False
-    _on_departure: Callable[[], object] = bool
-
     def __init__(self, runtime: Runtime, receive: _Receive, send: _Send, timeout: float) -> None:
         self._runtime, self._receive, self._send, self._timeout = runtime, receive, send, timeout
+        self.has_begun = self._is_broken = self._has_whole_body = False
+        self._on_departure: Callable[[], object] = bool
 
     async def read_body(self, exchange: Exchange) -> None:
         try:

@@ -46,16 +46,6 @@ class Exchange:
     server: Server
     """The caller's server, once admitted."""
 
-    _protocol: Protocol | None = None
-    _revision: str | None = None  # Known once the engine has found a well-formed request in the body.
-    _forced_status: int | None = None
-    _place: Place | None = None
-    _caller: str | None = None
-    _session: Session | None = None
-    _wake: Callable[[], object] = bool
-    _stop_listening: Callable[[], object] = bool
-    _is_cancelled = _has_woken_others = False
-
     # Before the body
 
     def __init__(self, endpoint: Endpoint, method: str, path: str, headers: Mapping[str, str]) -> None:
@@ -65,6 +55,15 @@ class Exchange:
         self._session_id = headers.get("mcp-session-id") if has_sessions else None
         self._common: Headers = []
         self._body = bytearray()
+        self._protocol: Protocol | None = None
+        self._revision: str | None = None  # Known once the engine has found a well-formed request in the body.
+        self._forced_status: int | None = None
+        self._place: Place | None = None
+        self._caller: str | None = None
+        self._session: Session | None = None
+        self._wake: Callable[[], object] = bool
+        self._stop_listening: Callable[[], object] = bool
+        self._is_cancelled = self._has_woken_others = False
         self._check_origin()
         if method == "OPTIONS":
             raise Answered(Response(204, [*self._common, self._allow(), *_headers.PREFLIGHT], b""))
