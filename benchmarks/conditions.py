@@ -30,7 +30,7 @@ def describe(contenders: Sequence[Contender]) -> None:
         text_columns=2,
     )
     report.table(
-        "Each peer runs on its own transport, in the fastest setting that we found.",
+        "Each peer runs on its own transport, in the fastest setting that we found, unless it is called untuned.",
         ["Server", "Setting"],
         ([contender.name, contender.setting] for contender in contenders),
         text_columns=2,

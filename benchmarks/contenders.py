@@ -61,5 +61,11 @@ PEERS_ON_STDIO = (
 OURS_ON_HTTP = Contender("sansio-mcp, ASGI (async def)", OURS, "ours_asgi.py", _DEFAULTS)
 PEERS_ON_HTTP = (
     Contender("Python SDK, ASGI", environments.PYTHON_SDK, "sdk_asgi.py", f"stateless, JSON responses, {_SDK}"),
+    Contender(
+        "Python SDK, untuned",
+        environments.PYTHON_SDK,
+        "sdk_untuned_asgi.py",
+        "stateless, JSON responses, low-level server, otherwise defaults",
+    ),
     Contender("ASGI floor", OURS, "floor_asgi.py", "parses the body and writes an answer, checking nothing"),
 )
