@@ -1,8 +1,10 @@
 """A bounded set of threads for work that blocks."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from weakref import WeakSet
 
 Job = Callable[[], None]
 
@@ -18,7 +20,12 @@ class Workers:
     def __init__(self, size: int) -> None:
         if not isinstance(size, int) or size < 1:
             raise ValueError(f"Workers takes a number of threads, 1 or more, not {size!r}.")
-        self._unstarted = size
+        self._size = size
+        self._reset()
+        _ALL.add(self)
+
+    def _reset(self) -> None:
+        self._unstarted = self._size
         self._idle = 0
         self._jobs: OrderedDict[Job, None] = OrderedDict()
         self._arrival = threading.Condition(threading.Lock())
@@ -53,5 +60,17 @@ class Workers:
             self._unstarted += 1
             return None
 
+
+_ALL: WeakSet[Workers] = WeakSet()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's, and a job left to an idle one would never run."""
+    for workers in _ALL:
+        workers._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)
 
 SHARED_WORKERS = Workers(40)

@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 from stream_rig import (
@@ -220,3 +221,30 @@ def test_100_000_piped_calls_are_all_answered_in_flat_memory_though_the_reader_s
         assert sorted(map(int, re.findall(rb'"id":(\d+),"result"', replies))) == list(range(100_000))
         writing.result()
         assert wire.usage()["peak_mb"] - before["peak_mb"] < 12
+
+
+SERVE_THEN_FORK = """
+import os, signal, sys
+sys.path.insert(0, sys.argv[2])
+from stream_lab import Lab
+from stream_rig import call, served, text, until
+from sansio_mcp_adapters._workers import SHARED_WORKERS
+
+def echo(words):
+    with served(sys.argv[1], Lab().server()) as wire:
+        print(text(wire.ask(call(1, "echo", text=words))), flush=True)
+
+echo("in the parent")
+until(lambda: SHARED_WORKERS._idle)
+if os.fork() == 0:
+    signal.alarm(60)  # So that a failure leaves no process behind.
+    echo("in the child")
+    os._exit(0)
+os.wait()
+"""
+
+
+@each_runtime
+def test_a_forked_child_does_not_wait_for_its_parents_idle_threads(adapter):
+    command = [sys.executable, "-c", SERVE_THEN_FORK, adapter, os.path.dirname(__file__)]
+    assert subprocess.check_output(command, text=True).splitlines() == ["in the parent", "in the child"]
