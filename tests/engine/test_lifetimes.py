@@ -100,6 +100,14 @@ def test_close_cancels_all_and_nothing_more_is_read_or_sent():
     assert protocol.send(event.reply(DONE)) == protocol.send(pong) == b""
 
 
+def test_close_keeps_a_cancellation_that_was_not_yet_taken():
+    protocol = Protocol(server_of())
+    first, second = events_of(protocol, call(1) + call(2))
+    protocol.cancel(second, reason="enough")
+    protocol.close()
+    assert [(each.request, each.reason) for each in protocol.events()] == [(second, "enough"), (first, None)]
+
+
 def test_a_builder_fails_where_the_mistake_is_and_changes_nothing():
     protocol, event = open_call(_meta=TOKEN)
     for mistake, words in [
