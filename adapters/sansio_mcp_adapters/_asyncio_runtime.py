@@ -1,6 +1,7 @@
 """The driver's binding to asyncio."""
 
 import asyncio
+import sys
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -79,7 +80,9 @@ class Binding(Runtime):
             return await _resume(coroutine, waiting_for)
 
     def shielded(self) -> AbstractContextManager[object]:
-        return nullcontext()  # asyncio delivers a cancellation once.
+        # asyncio delivers a cancellation once. anyio, if the application uses it, repeats its own at every wait.
+        anyio = sys.modules.get("anyio")
+        return anyio.CancelScope(shield=True) if anyio else nullcontext()
 
     @contextmanager
     def reading(self, descriptor: int, read: Callable[[], bytes]) -> Iterator[Callable[[], Awaitable[bytes]]]:

@@ -38,6 +38,11 @@ class _Call:
         self.thread = ThreadCall(self.calls.runtime, self.calls.workers, function)
         try:
             return await self.thread.result()
+        except BaseException as error:
+            # A deadline in the request's scope cancels every wait within it, and the scope must outlast the thread.
+            if not self.calls.abandoned and not _is_interrupt(error):
+                await self.thread.outlast()
+            raise
         finally:
             self.thread = None
 

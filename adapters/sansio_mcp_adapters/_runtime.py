@@ -49,7 +49,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def shielded(self) -> AbstractContextManager[object]:
-        """A block that may still wait after a cancellation."""
+        """A block that may still wait after a cancellation, for as long as the runtime's own block lasts."""
 
     @abstractmethod
     def reading(
@@ -111,6 +111,7 @@ class ThreadCall:
         self._variables = copy_context()
         self._done = runtime.event()
         self._error: BaseException | None = None
+        self._is_withdrawn = self._runs_on = False
 
     async def result(self) -> Any:
         """If this is cancelled, a function that has started runs on, unheard."""
@@ -118,7 +119,7 @@ class ThreadCall:
         try:
             await self._done.wait()
         except BaseException:
-            self.withdraw()
+            self._runs_on = not self.withdraw()
             raise
         if self._error is not None:
             raise self._error
@@ -126,7 +127,14 @@ class ThreadCall:
 
     def withdraw(self) -> bool:
         """True if the function had not started, and now never will."""
-        return self._workers._withdraw(self._run)
+        self._is_withdrawn = self._is_withdrawn or self._workers._withdraw(self._run)
+        return self._is_withdrawn
+
+    async def outlast(self) -> None:
+        """If `result` was cancelled, waits for the function that ran on."""
+        if self._runs_on:
+            with self._runtime.shielded():
+                await self._done.wait()
 
     def _run(self) -> None:
         try:

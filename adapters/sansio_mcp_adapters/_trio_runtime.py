@@ -1,7 +1,7 @@
 """The driver's binding to trio."""
 
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from threading import get_ident
 from typing import Any, Self, TypeVar
 
@@ -10,6 +10,11 @@ import trio
 from ._runtime import Event, Runtime
 
 _T = TypeVar("_T")
+
+
+def _is_scope_left_open(error: BaseException) -> bool:
+    """What trio says of a task that abandoned a stuck thread inside a cancel scope or a nursery. That was logged."""
+    return isinstance(error, RuntimeError) and "stack corrupted" in str(error)
 
 
 class Binding(Runtime):
@@ -32,7 +37,8 @@ class Binding(Runtime):
         except BaseExceptionGroup as group:
             if group.subgroup(KeyboardInterrupt):  # Ctrl-C lands in whichever task happens to be running.
                 raise KeyboardInterrupt from group
-            raise
+            if group.split(_is_scope_left_open)[1] is not None:
+                raise
 
     def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
         async def run() -> None:
@@ -62,8 +68,14 @@ class Binding(Runtime):
             return await coroutine
         raise TimeoutError
 
-    def shielded(self) -> AbstractContextManager[object]:
-        return trio.CancelScope(shield=True)
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        self._scopes.add(scope := trio.CancelScope(shield=True))
+        try:
+            with scope:
+                yield
+        finally:
+            self._scopes.remove(scope)
 
     def reading(
         self, descriptor: int, read: Callable[[], bytes]

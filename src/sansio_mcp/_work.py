@@ -71,10 +71,19 @@ async def run_async(
 def failed(request: Request, error: BaseException) -> Reply:
     if not isinstance(request, Request):  # Checked only here, where it costs a good call nothing.
         raise LocalProtocolError(f"The server handles a Request, not {request!r}. A Reply goes to Protocol.send().")
+    if isinstance(cause := _only_member(error), ToolError | RpcError):
+        error = cause
     try:
         return error.reply if isinstance(error, _ErrorResult) else request.fail(error)
     except LocalProtocolError as unsendable:
         return request.fail(unsendable)
+
+
+def _only_member(error: BaseException) -> BaseException:
+    """A task group, in the scope or the method, wraps whatever passes through it."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
 
 
 def _reply(request: Request, result: object) -> Reply:

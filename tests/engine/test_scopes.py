@@ -230,6 +230,30 @@ def test_an_async_scope_is_never_left_while_its_method_runs_in_a_thread(may_wait
     assert log == expected
 
 
+@pytest.mark.parametrize("application", [Plain, Async])
+def test_a_refusal_passes_through_a_task_group_as_it_is(application):
+    @asynccontextmanager
+    async def scope(request, context):
+        async with asyncio.TaskGroup(), asyncio.TaskGroup() as group:
+            yield group
+
+    def outcome(result):
+        def work(request, context):
+            if isinstance(result, Exception):
+                raise result
+            return result
+
+        server = server_of(application(work), scope=scope)
+        protocol, event = open_call(server)
+        return parse(protocol.send(threaded(server, event)))[0]
+
+    refusal = {"content": [{"type": "text", "text": "sold out"}], "isError": True}
+    assert outcome(ToolError("sold out"))["result"] == refusal
+    assert outcome(ToolResult.text("sold out", is_error=True))["result"] == refusal
+    assert outcome(RpcError(7, "no"))["error"] == {"code": 7, "message": "no"}
+    assert outcome(ValueError("private"))["error"] == {"code": -32603, "message": "Internal error"}
+
+
 def test_async_work_is_refused_in_words_where_nothing_can_await_it(caplog):
     async_scope = as_async(contextmanager(recording([])))
     for server, words in [

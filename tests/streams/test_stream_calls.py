@@ -5,11 +5,13 @@ import json
 import threading
 from contextlib import asynccontextmanager, nullcontext
 
+import anyio
 import pytest
 import trio
 from stream_lab import VARIABLE, Lab, nap
 from stream_rig import (
     FOR_EVER,
+    INTERNAL_ERROR,
     attended,
     call,
     cancel,
@@ -142,6 +144,43 @@ def test_an_async_scope_is_not_left_when_its_stuck_thread_is_abandoned(adapter, 
     with attended(lambda connection: run(adapter, lambda: serve(connection))) as wire:
         wire.ask(call(1, "stick", progress=True))
     assert wire.served.result() == ["1 began"]
+    assert "its async scope was not left" in caplog.text
+
+
+def test_a_deadline_in_the_scope_fails_a_def_once_its_thread_is_done(adapter, lab):
+    @asynccontextmanager
+    async def scope(request, context):
+        with lab.scope(request, context), anyio.fail_after(None) as deadline:
+            context.append((anyio.lowlevel.current_token(), deadline))
+            yield context
+
+    with served(adapter, lab.server(scope=scope), context=(deadlines := [])) as wire:
+        wire.ask(call(1, "stick", progress=True))
+        token, deadline = deadlines[0]
+        anyio.from_thread.run_sync(setattr, deadline, "deadline", 0, token=token)
+        for _ in range(10):
+            wire.assert_quiet()
+        assert (deadline.cancel_called, lab.journal) == (True, ["1 began"])
+        lab.gate.set()
+        assert wire.read()["error"] == INTERNAL_ERROR
+        assert lab.journal == ["1 began", "1 ended", "rolled back"]
+        assert text(wire.ask(call(2, "echo", text="unharmed"))) == "unharmed"
+
+
+@pytest.mark.parametrize("has_passed", [False, True], ids=["before its deadline", "after it"])
+def test_serving_ends_well_with_a_thread_stuck_inside_a_cancel_scope(adapter, lab, has_passed, caplog):
+    @asynccontextmanager
+    async def scope(request, context):
+        with anyio.CancelScope() as deadline:
+            context.append((anyio.lowlevel.current_token(), deadline))
+            yield context
+
+    with served(adapter, lab.server(scope=scope), context=(deadlines := []), grace=0) as wire:
+        wire.ask(call(1, "stick", progress=True))
+        if has_passed:
+            token, deadline = deadlines[0]
+            anyio.from_thread.run_sync(deadline.cancel, token=token)
+    assert wire.served.exception() is None
     assert "its async scope was not left" in caplog.text
 
 
