@@ -213,7 +213,7 @@ class Request:
                 raise RpcError(
                     INVALID_REQUEST,
                     "The server has a question, and no way to ask it: this stream saw no 'initialize'. "
-                    "Over HTTP, this revision needs a server with sessions=Sessions()",
+                    "Over HTTP, this revision needs a server with sessions=Sessions(), and the Mcp-Session-Id header",
                 )
             questions = _asking.pose(asked.questions, dialect.revision, declared or {}, dialect.validator)
         except RpcError as error:

@@ -93,6 +93,15 @@ def encode(value: object) -> bytes:
         ) from error
 
 
+def with_whole_numbers(value: Any) -> Any:
+    """A copy in which 1.0 is 1, as it is to JSON. For comparing values by their text."""
+    return json.loads(json.dumps(value), parse_float=_whole_as_int)
+
+
+def _whole_as_int(literal: str) -> float:
+    return int(number) if (number := float(literal)).is_integer() else number
+
+
 def echo(value: str | int | None) -> bytes:
     """An id or a token of the peer's, exactly as it came: a lone surrogate stays an escape."""
     return b"%d" % value if type(value) is int else json.dumps(value).encode()

@@ -7,13 +7,14 @@ from functools import lru_cache
 from typing import Any
 
 from ._errors import excerpt, quoted
-from ._json import JsonObject, encode
+from ._json import JsonObject, encode, with_whole_numbers
 
 Check = Callable[[Any], str | None]
 """Says what is wrong with a value, or returns None."""
 Validator = Callable[[JsonObject], Check]
 
 _NULL = {"type": "null"}
+_MOST_FORMS = 8
 _HEADER = "x-mcp-header"
 _SCHEMAS_BY_NAME = ("patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _HOLD_DATA = ("const", "default", "enum", "examples")
@@ -52,13 +53,9 @@ class _UniqueItems:
 
     def validate(self, instance: Any) -> None:
         if self._is_required and isinstance(instance, list):
-            items = json.loads(json.dumps(instance), parse_float=_whole_as_int)
+            items = with_whole_numbers(instance)
             if len({json.dumps(each, sort_keys=True) for each in items}) < len(items):
                 raise ValueError("the value has an item twice")
-
-
-def _whole_as_int(literal: str) -> float:
-    return int(number) if (number := float(literal)).is_integer() else number
 
 
 def _explain(encoded_schema: bytes, value: Any) -> str:
@@ -68,10 +65,38 @@ def _explain(encoded_schema: bytes, value: Any) -> str:
         if explainer := _explainer(encoded_schema):
             explainer.validate(value)
     except ValidationError as error:
-        path = ".".join(map(str, error.instance_path))
-        problem = "the value has none of the allowed forms" if error.schema_path[-1:] == ["else"] else error.message
+        path, problem = ".".join(map(str, error.instance_path)), error.message
+        if error.schema_path[-1:] == ["else"]:
+            forms = "" if path else "; or ".join(_problem_of_each_form(encoded_schema, value))
+            problem = "the value has none of the allowed forms" + (forms and f": {forms}")
         return (f"{quoted(path)}: " if path else "") + excerpt(problem, 300)
-    return "the value does not fit the schema"
+    return _blame_a_member(encoded_schema, value) or "the value does not fit the schema"
+
+
+def _problem_of_each_form(encoded_schema: bytes, value: Any) -> list[str]:
+    """For a choice at the root, where no path names an argument."""
+    schema = json.loads(encoded_schema)
+    forms = schema.pop("anyOf", None) or schema.pop("oneOf", [])
+    if re.search(rb'"#(/anyOf|/oneOf|")', encoded_schema):  # Such a $ref would change its meaning.
+        return []
+    alone = (schema | {"allOf": [*schema.get("allOf", ()), form]} for form in forms[:_MOST_FORMS])
+    problems = [default_validator(each)(value) for each in alone]
+    return [] if None in problems else list(dict.fromkeys(filter(None, problems)))
+
+
+def _blame_a_member(encoded_schema: bytes, value: Any) -> str | None:
+    """Where there is no explainer, or the draft has no `if`: the first member that is missing, or wrong by itself."""
+    if not isinstance(value, dict):
+        return None
+    schema = json.loads(encoded_schema)
+    for name in schema.pop("required", ()):
+        if name not in value:
+            return f"{quoted(name)} is missing"
+    is_valid = _validator_for(schema).is_valid
+    wrong = (name for name, member in value.items() if not is_valid({name: member}))
+    return (
+        next((f"{quoted(name)}: the value does not fit its schema" for name in wrong), None) if is_valid({}) else None
+    )
 
 
 @lru_cache(maxsize=256)

@@ -2,8 +2,8 @@
 
 Format 1 is `1.<payload>.<signature>`, both in unpadded base64url. The payload is the JSON array
 `[expiry, contents]`. The signature is HMAC-SHA256 over `1.<payload>.` followed by the binding, as
-ASCII JSON with sorted keys and no spaces. State outlives a deployment: a later format needs a new
-number, and must go on opening this one.
+ASCII JSON with sorted keys, no spaces, and whole numbers as integers. State outlives a deployment:
+a later format needs a new number, and must go on opening this one.
 """
 
 import hmac
@@ -18,7 +18,7 @@ from attrs import field, frozen, validators
 
 from ._content import as_tuple
 from ._errors import invalid_params
-from ._json import encode
+from ._json import encode, with_whole_numbers
 
 _FORMAT = b"1"
 
@@ -62,7 +62,7 @@ def unseal(sealer: Sealer, token: str, binding: object) -> Any:
 
 
 def _signature(key: bytes, signed: bytes, binding: object) -> bytes:
-    bound = json.dumps(binding, sort_keys=True, separators=(",", ":")).encode()
+    bound = json.dumps(with_whole_numbers(binding), sort_keys=True, separators=(",", ":")).encode()
     return _base64(hmac.digest(key, signed + bound, "sha256"))
 
 

@@ -437,6 +437,12 @@ class TestSealedState:
         error = self.retry(**changes)
         assert (error["code"], error["message"].startswith("'requestState'")) == (-32602, True)
 
+    def test_a_client_may_spell_the_same_arguments_another_way(self):
+        state = self.send(arguments={"a": 1.0, "b": [2.5]})["requestState"]
+        retry = {"requestState": state, "inputResponses": {"q": ANN}}
+        assert self.send(arguments={"b": [2.5], "a": 1}, **retry)["resultType"] == "complete"
+        assert self.send(arguments={"b": [2], "a": 1}, **retry)["code"] == -32602
+
     def test_any_altered_character_is_refused(self):
         state = self.send()["requestState"]
         for at in [*range(0, len(state), 7), len(state) - 1]:

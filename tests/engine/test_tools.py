@@ -153,11 +153,25 @@ def test_unique_items_follow_json_equality_in_linear_time():
     assert problem(unique, [{"a": 1, "b": 2}, {"b": 2.0, "a": 1}]) == "'x': the value has an item twice"
 
 
-def test_what_cannot_be_explained_is_still_refused():
-    assert (
-        problem({"$ref": "#/anyOf/0/not"}, 1, anyOf=[{"not": {"type": "null"}}, {}])
-        == "the value does not fit the schema"
+def test_a_choice_at_the_root_says_what_each_form_lacks():
+    none = "the value has none of the allowed forms"
+    forms = [{"required": ["id"]}, {"properties": {"x": {"type": "string"}}}]
+    assert problem({}, 1, anyOf=forms) == (
+        f"""{none}: "id" is a required property; or 'x': the value is not of type "string\""""
     )
+    assert problem({}, 1, oneOf=[{}, {"required": ["x"]}]) == none
+    assert problem({"items": {"$ref": "#"}}, 1, anyOf=forms) == none
+
+
+def test_what_cannot_be_explained_still_names_the_argument_where_one_is_to_blame():
+    into_a_choice = {"anyOf": [{"not": {"type": "null"}}, {}]}
+    draft_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+    choice = {"anyOf": [{"type": "string"}, {"type": "array"}]}
+    assert problem({"$ref": "#/anyOf/0/not"}, 1, **into_a_choice) == "'x': the value does not fit its schema"
+    assert problem({"$ref": "#/anyOf/0/not"}, None, required=["x", "y"], **into_a_choice) == "'y' is missing"
+    assert problem(choice, 1, **draft_4) == "'x': the value does not fit its schema"
+    assert problem({}, 1, anyOf=[{"required": ["y"]}], **draft_4) == "the value does not fit the schema"
+    assert server_of().validator(choice | draft_4)(1) == "the value does not fit the schema"
 
 
 def test_the_dialect_is_2020_12_unless_the_schema_names_another():
