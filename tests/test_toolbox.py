@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 
 import pydantic
 import pytest
+from asgiref.sync import sync_to_async
 from typing_extensions import TypeAliasType
 
 from sansio_mcp import (
@@ -43,6 +44,7 @@ from sansio_mcp_adapters import toolbox
 from sansio_mcp_adapters.toolbox import Context, Schema, Toolbox
 
 IMAGE = ImageContent(b"png", "image/png")
+REGION = Schema(extra={"x-mcp-header": "Region"})
 both_eras = pytest.mark.parametrize("revision", ["2025-06-18", "2026-07-28"])
 
 
@@ -166,6 +168,27 @@ def test_methods_partials_objects_and_wrapped_functions_are_served(box):
     for each in tools:
         assert list(each.input_schema["properties"]) == ["size"]
         assert text_of(client.call_tool(each.name, {"size": "slim"})) == f"{each.name} slim"
+
+
+def test_an_async_wrapper_of_a_plain_function_is_awaited(box):
+    @box.tool
+    @sync_to_async
+    def double(number: int) -> str:
+        return str(2 * number)
+
+    assert text_of(client_of(box, run=asyncio.run).call_tool("double", {"number": 2})) == "4"
+
+
+@pytest.mark.parametrize("annotation", [Annotated[str | None, REGION], Annotated[str, REGION] | None])
+def test_a_header_parameter_may_be_optional(box, annotation):
+    @box.tool
+    def where(region: annotation = None) -> str:
+        return repr(region)
+
+    client = client_of(box)
+    assert client.list_tools()[0].input_schema["properties"]["region"] == {"type": "string", "x-mcp-header": "Region"}
+    given = [{}, {"region": None}, {"region": "eu"}]
+    assert [text_of(client.call_tool("where", each)) for each in given] == ["None", "None", "'eu'"]
 
 
 def test_only_plain_functions_go_to_a_thread(box):
@@ -299,6 +322,7 @@ def test_other_mistakes_are_refused_with_advice(box):
         (lambda: box.resource("a://b")(taking(int)), "'thing': 'a://b' has no such variable"),
         (lambda: box.resource("a://{other}")(taking(int)), "variable 'other'"),
         (lambda: box.resource("a://b{/thing*}")(taking(str)), "Make it a list"),
+        (lambda: box.resource("a://b/{thing}")(taking(list[int])), r"write thing\*"),
         (lambda: box.add_type(complex, schema=None, read=complex, write=str), "JSON Schema"),
     ]:
         with pytest.raises(TypeError, match=advice):
@@ -368,7 +392,10 @@ def test_an_older_revision_gets_a_list_as_text_alone(box):
     [
         (int, "1"),
         (str, 1),
+        (str, None),
+        (ToolResult, None),
         (None, 1),
+        (None, "x"),
         (float, float("nan")),
         (Receipt, Receipt("1")),
         (list[str], "ab"),

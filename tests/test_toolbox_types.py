@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, IntEnum
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, TypedDict, TypeVar, Union
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, NotRequired, Self, TypedDict, TypeVar, Union
 from uuid import UUID
 
 import annotated_types
@@ -381,6 +381,16 @@ def test_descriptions_bounds_and_defaults_are_published():
         "description": "Name.",
         "minLength": 1,
     }
+
+
+def test_a_class_may_call_itself_self():
+    @dataclass
+    class Branch:
+        twigs: list[Self]
+
+    received, value = [], {"twigs": [{"twigs": []}]}
+    assert echoing(Branch, received).call_tool("echo", {"value": value}).structured_content == value
+    assert received == [Branch([Branch([])])]
 
 
 def test_extra_keywords_reach_the_engine():

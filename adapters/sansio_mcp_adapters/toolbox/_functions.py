@@ -51,7 +51,7 @@ class Function:
         with blaming("its return type"):
             declared = signature.return_annotation
             self.returns = Any if declared is signature.empty else evaluate(declared, self.scope.namespace)
-        self.is_async = any(map(inspect.iscoroutinefunction, layers))
+        self.is_async = any(map(inspect.iscoroutinefunction, [*layers, *(type(each).__call__ for each in layers)]))
         if get_origin(self.returns) in (abc.Awaitable, abc.Coroutine):
             self.is_async, self.returns = True, get_args(self.returns)[-1]
 

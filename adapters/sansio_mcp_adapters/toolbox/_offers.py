@@ -133,8 +133,11 @@ class ResourceOffer(TextOffer):
             if name not in members:
                 raise Unservable(f"{uri!r} has the variable {name!r}. Give the function a parameter of that name")
             is_exploded = re.search(rf"[{{,+#./;?&]{name}\*", uri)
-            if is_exploded and not {"array", "object"} & kinds(members[name].shape.schema, {}):
+            admitted = kinds(members[name].shape.schema, {})
+            if is_exploded and not admitted & {"array", "object"}:
                 raise Unservable(f"parameter {name!r}: {{{name}*}} gives several values. Make it a list")
+            if not is_exploded and admitted - {"null"} == {"array"}:
+                raise Unservable(f"parameter {name!r}: {{{name}}} gives one value. For a list, write {name}* there")
         for name, member in members.items():
             if member.required and name not in variables:
                 raise Unservable(f"parameter {name!r}: {uri!r} has no such variable. Add {{{name}}}, or a default")

@@ -97,6 +97,10 @@ class Members:
 
 
 def _with_default(member: Member) -> JsonSchema:
+    outer = dict(member.shape.schema)
+    others: list[JsonSchema] = [each for each in outer.pop("anyOf", ()) if each != {"type": "null"}]
+    if member.default is None and len(others) == 1 and "x-mcp-header" in (plain := others[0] | outer):
+        return plain  # A header's parameter must have one plain type. A null for it counts as left out.
     if member.default is not NO_DEFAULT:
         with suppress(Mismatch):  # A sentinel, say. The function still gets it; the schema cannot show it.
             default = member.shape.write(member.default)

@@ -85,11 +85,12 @@ def for_tool(function: Function, added: Mapping[Any, Shape]) -> tuple[JsonSchema
     shape = _shape_of(data, function, shapes)
     # A schema binds every successful result, and blocks have no structured content to offer it.
     has_schema = data == outcomes and bool(shape.schema) and not all(each in (str, NoneType) for each in bare)
+    takes_text = not has_schema and bare != [NoneType]
     may_list_blocks = data != outcomes or not shape.schema
     lists_only_blocks = data != outcomes and not any(map(_items, data))
 
     def finish(value: Any, request: CallTool) -> Any:
-        if type(value) is str and not has_schema:
+        if type(value) is str and takes_text:
             return ToolResult.text(value)
         if isinstance(value, (ToolResult, InputRequired)):
             return value
@@ -99,8 +100,9 @@ def for_tool(function: Function, added: Mapping[Any, Shape]) -> tuple[JsonSchema
                 return ToolResult([TextContent(written)], structured_content=written)
             return ToolResult.structured(written)
         if value is None:
+            _written(shape, value, function)  # Or a forgotten `return` would pass for success.
             return ToolResult(())
-        if isinstance(value, (str, *_BLOCKS)):
+        if isinstance(value, _BLOCKS) or (takes_text and isinstance(value, str)):
             return ToolResult([_block(value)])
         is_list = may_list_blocks and isinstance(value, list | tuple)
         if is_list and (lists_only_blocks or any(isinstance(each, _BLOCKS) for each in value)):

@@ -8,7 +8,19 @@ from functools import partial, reduce
 from inspect import cleandoc, formatannotation
 from operator import getitem
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, ForwardRef, Literal, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ForwardRef,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from . import _records, _scalars, _shapes
 from ._annotations import annotated
@@ -26,10 +38,11 @@ _QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")  # By name, for t
 
 
 class Scope(NamedTuple):
-    """Where an annotation was written: what its strings and its type variables stand for."""
+    """Where an annotation was written: what its strings, its type variables and `Self` stand for."""
 
     namespace: dict[str, Any]
     variables: Mapping[Any, Shape] = {}
+    own_shape: Callable[[], Shape] | None = None
 
 
 def evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
@@ -93,6 +106,8 @@ class Shapes:
     def _of_indirection(self, annotation: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope) -> Shape:
         if isinstance(annotation, TypeVar) and annotation in scope.variables:
             return scope.variables[annotation]
+        if annotation is Self and scope.own_shape:
+            return scope.own_shape()
         if hasattr(annotation, "__supertype__"):  # A NewType.
             return self.of(annotation.__supertype__, scope)
         if arguments and getattr(origin, "_name", None) in _QUALIFIERS:
@@ -162,7 +177,7 @@ class Shapes:
     def _scope_of(self, cls: type, arguments: list[Shape]) -> Scope:
         parameters = getattr(cls, "__parameters__", ())
         variables = dict(zip(parameters, arguments or [self.of(Any, Scope({}))] * len(parameters), strict=False))
-        scope = Scope(_records.namespace_of(cls), variables)
+        scope = Scope(_records.namespace_of(cls), variables, partial(self._of_class, cls, arguments))
         for base in vars(cls).get("__orig_bases__", cls.__bases__):
             if isinstance(origin := get_origin(base) or base, type) and _records.is_record(origin):
                 inherited = self._scope_of(origin, [self.of(each, scope) for each in get_args(base)])
