@@ -103,8 +103,9 @@ def test_the_clock_loads_no_more_than_it_needs():
     os.close(write)
     with open(read) as report:
         loaded = set(report.read().split())
-    assert "sansio_mcp._protocol" in loaded
-    lazy = {f"sansio_mcp._{name}" for name in ("questions", "asking", "sealing", "templates")}
+    assert "sansio_mcp._server.protocol" in loaded
+    lazy = {f"sansio_mcp._{name}" for name in ("values.questions", "wire.asking", "server.sealing", "base.templates")}
+    assert lazy <= SOURCE.keys()
     assert not loaded & {*lazy, "jsonschema_rs", "asyncio", "trio", "logging", "hmac", "socket", "ssl"}
 
 

@@ -3,9 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._application import Application, Catalog, Reporter
-from ._changes import Change, ListChanged, ResourceUpdated
-from ._content import (
+from ._base.errors import ErrorCode, LocalProtocolError, ResourceNotFound, RpcError, ToolError
+from ._base.limits import Limits
+from ._server.application import Application, Catalog, Reporter
+from ._server.events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled
+from ._server.peer import Peer
+from ._server.protocol import Protocol
+from ._server.requests import CallTool, GetCompletions, GetPrompt, ReadResource
+from ._server.server import Server
+from ._values.changes import Change, ListChanged, ResourceUpdated
+from ._values.content import (
     Annotations,
     AudioContent,
     BlobResourceContents,
@@ -17,7 +24,7 @@ from ._content import (
     TextContent,
     TextResourceContents,
 )
-from ._descriptions import (
+from ._values.descriptions import (
     Prompt,
     PromptArgument,
     Resource,
@@ -26,18 +33,13 @@ from ._descriptions import (
     Tool,
     ToolAnnotations,
 )
-from ._errors import LocalProtocolError, ResourceNotFound, RpcError, ToolError
-from ._events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled
-from ._limits import Limits
-from ._peer import LogLevel, Peer
-from ._protocol import Protocol
-from ._requests import CallTool, GetCompletions, GetPrompt, ReadResource
-from ._results import Completions, InputRequired, PromptMessage, PromptResult, ResourceResult, ToolResult
-from ._revisions import ALL_REVISIONS
-from ._server import Server
+from ._values.results import Completions, InputRequired, PromptMessage, PromptResult, ResourceResult, ToolResult
+from ._wire.meta import LogLevel
+from ._wire.revisions import ALL_REVISIONS, REVISIONS
 
 if TYPE_CHECKING:
-    from ._questions import (
+    from ._server.sealing import Sealer
+    from ._values.questions import (
         Answer,
         ElicitationAnswer,
         FormQuestion,
@@ -55,14 +57,13 @@ if TYPE_CHECKING:
         ToolUseContent,
         UrlQuestion,
     )
-    from ._sealing import Sealer
 else:
 
     def __getattr__(name):
         # attrs builds each class at import, so a server that asks no questions does not load these.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("._sealing" if name == "Sealer" else "._questions", __name__), name)
+        return getattr(import_module("._server.sealing" if name == "Sealer" else "._values.questions", __name__), name)
 
     def __dir__():
         return __all__
@@ -70,6 +71,7 @@ else:
 
 __all__ = [
     "ALL_REVISIONS",
+    "REVISIONS",
     "Annotations",
     "Answer",
     "Application",
@@ -83,6 +85,7 @@ __all__ = [
     "ElicitationAnswer",
     "EmbeddedResource",
     "EndOfInput",
+    "ErrorCode",
     "Event",
     "FormQuestion",
     "GetCompletions",

@@ -5,20 +5,19 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from itertools import count
 from typing import Any, TypeVar
 
-from ._asking import read_question
-from ._changes import LISTS, Change
-from ._descriptions import Prompt, Resource, ResourceTemplate, Tool
-from ._dialect import SERVER_INFO
-from ._errors import LocalProtocolError, ResourceNotFound, RpcError
-from ._events import Notification, Reply, Request
-from ._json import JsonObject
-from ._peer import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, VERSION, LogLevel
-from ._protocol import Protocol
-from ._questions import Answer
-from ._results import Completions, PromptResult, ResourceResult, ToolResult
-from ._revisions import REVISIONS
-from ._server import Server
-from ._wire import from_wire, to_wire
+from ._base.errors import LocalProtocolError, ResourceNotFound, RpcError
+from ._base.json import JsonObject
+from ._server.events import Notification, Reply, Request
+from ._server.protocol import Protocol
+from ._server.server import Server
+from ._values.changes import LISTS, Change
+from ._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
+from ._values.questions import Answer
+from ._values.results import Completions, PromptResult, ResourceResult, ToolResult
+from ._wire.asking import read_question
+from ._wire.codec import from_wire, to_wire
+from ._wire.meta import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, SERVER_INFO, VERSION, LogLevel
+from ._wire.revisions import COLUMNS
 
 __all__ = ["Client"]
 
@@ -62,7 +61,7 @@ class Client:
             raise ValueError("The application is async. Say how to run it: Client(server, run=asyncio.run).")
         self.notifications = []
         self._server = server
-        self._revision = REVISIONS[revision or server.revisions[-1]]
+        self._revision = COLUMNS[revision or server.revisions[-1]]
         self._answer = answer
         self._capabilities = capabilities if capabilities is not None else _ANSWERS_ANYTHING if answer else {}
         self._log_level = log_level

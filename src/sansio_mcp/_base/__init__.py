@@ -1,0 +1,1 @@
+"""Errors, limits, JSON, framing, envelopes and URIs: what both ends stand on."""

@@ -1,0 +1,1 @@
+"""The server's end: its protocol, the ledger of requests, and the running of work."""

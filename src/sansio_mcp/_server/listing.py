@@ -1,0 +1,80 @@
+"""A published list: looked up by key, and sent in pages."""
+
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from .._base.errors import LocalProtocolError, invalid_params
+from .._base.json import encode
+from .._base.uris import canonical
+from .._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
+from .._wire.codec import to_wire
+from .._wire.revisions import Column
+
+_T = TypeVar("_T")
+
+_KEYS: dict[type, str] = {Tool: "name", Resource: "uri", ResourceTemplate: "uri_template", Prompt: "name"}
+
+
+class Listing(tuple[_T, ...]):
+    """A `Catalog` keeps its listings, and with them their index and their encodings."""
+
+    _kind: type[_T]
+    _positions: dict[str, int]
+
+    def find(self, key: str) -> _T | None:
+        position = self._positions.get(key)
+        return None if position is None else self[position]
+
+    @cached_property
+    def by_canonical_uri(self) -> dict[str, _T]:
+        return {canonical(uri): self[position] for uri, position in reversed(self._positions.items())}
+
+    @cached_property
+    def _encoded(self) -> dict[Column, list[bytes]]:
+        return {}
+
+    def page(self, revision: Column, cursor: str | None, size: int | None) -> tuple[bytes, str | None]:
+        """An encoded array, and the cursor of the next page."""
+        start = 0 if cursor is None else self._position(cursor, size)
+        end = len(self) if size is None else start + size
+        if revision not in self._encoded:
+            self._encoded[revision] = [self._encode(key, revision) for key in self._positions]
+        items = b"[%b]" % b",".join(self._encoded[revision][start:end])
+        return items, self._cursor(end) if end < len(self) else None
+
+    def _encode(self, key: str, revision: Column) -> bytes:
+        try:
+            return encode(to_wire(self.find(key), revision))
+        except LocalProtocolError as error:
+            raise LocalProtocolError(f"{self._kind.__name__} {key!r} cannot be listed. {error}") from error
+
+    def _cursor(self, position: int) -> str:
+        """It names the page's first item, so it means the same in every process, and survives insertions."""
+        key = getattr(self[position], _KEYS[self._kind])
+        return b2a_base64(f"{self._kind.__name__} {key}".encode(), newline=False).decode()
+
+    def _position(self, cursor: str, size: int | None) -> int:
+        try:
+            position = self._positions[a2b_base64(cursor).decode().partition(" ")[2]]
+            if size is not None and cursor == self._cursor(position):
+                return position
+        except (ValueError, KeyError):
+            pass
+        raise invalid_params("'cursor' is not one that this server gave, or its list has changed: start again")
+
+
+def listing(items: Iterable[Any], kind: type[_T]) -> Listing[_T]:
+    """Checks and indexes what a list method returned, unless that has been done."""
+    if type(items) is Listing and items._kind is kind:
+        return items
+    made: Listing[_T] = Listing(items)
+    made._kind, made._positions = kind, {}
+    for position, item in enumerate(made):
+        if not isinstance(item, kind):
+            raise TypeError(f"A list of {kind.__name__} values holds {item!r}.")
+        key = getattr(item, _KEYS[kind])
+        if made._positions.setdefault(key, position) != position:
+            raise ValueError(f"{kind.__name__} {key!r} is listed twice. Give each its own {_KEYS[kind]}.")
+    return made

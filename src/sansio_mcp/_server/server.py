@@ -1,0 +1,137 @@
+"""An application, and all the settings that it is served with."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from attrs import field, frozen, validators
+
+from .._base.json import JsonObject
+from .._base.limits import Limits
+from .._values.content import as_tuple
+from .._values.descriptions import ServerInfo, Tool
+from .._values.results import CacheScope
+from .._wire.revisions import ALL_REVISIONS, COLUMNS, DEFAULT_REVISIONS
+from .._wire.schemas import Validator, default_validator
+from . import work
+from .application import Application, Emit, Reporter
+from .dialect import Dialect
+from .events import Reply, Request
+from .listing import listing
+
+if TYPE_CHECKING:
+    from .sealing import Sealer
+
+# Each capability that a server can declare, and its flags. None: anything may stand in it.
+_DECLARABLE = {
+    "tools": {"listChanged"},
+    "prompts": {"listChanged"},
+    "resources": {"listChanged", "subscribe"},
+    "logging": None,
+    "completions": None,
+    "extensions": None,
+    "experimental": None,
+}
+
+
+def _oldest_first(revisions: Iterable[str]) -> tuple[str, ...]:
+    names = tuple(sorted(set(as_tuple(revisions))))
+    if not names or not COLUMNS.keys() >= set(names):
+        raise ValueError(f"revisions must be one or more of {ALL_REVISIONS}, not {names}.")
+    return names
+
+
+def _declared(capabilities: JsonObject) -> JsonObject:
+    for name, settings in capabilities.items():
+        if name not in _DECLARABLE or not isinstance(settings, Mapping):
+            raise ValueError(f"capabilities maps any of {list(_DECLARABLE)} to a dict, not {name!r} to {settings!r}.")
+        if name in ("extensions", "experimental") and not all(isinstance(each, Mapping) for each in settings.values()):
+            raise ValueError(f"The capability {name!r} maps each name to a dict of settings, not {settings!r}.")
+        flags = _DECLARABLE[name]
+        if flags and not all(flag in flags and isinstance(value, bool) for flag, value in settings.items()):
+            raise ValueError(f"The capability {name!r} takes only the booleans {sorted(flags)}, not {settings!r}.")
+    return {name: dict(settings) for name, settings in capabilities.items()}
+
+
+@frozen(eq=False)
+class Server:
+    """Immutable, cheap to make, and with no memory of any message: any streams and threads may share one."""
+
+    info: ServerInfo
+    application: Application
+    instructions: str | None = field(default=None, kw_only=True)
+    """Advice for the model on how to use this server."""
+    revisions: tuple[str, ...] = field(default=DEFAULT_REVISIONS, converter=_oldest_first, kw_only=True)
+    """The revisions to serve."""
+    capabilities: JsonObject = field(factory=dict, converter=_declared, kw_only=True)
+    """What the lists cannot show, as the wire spells it: `{"logging": {}, "tools": {"listChanged": True}}`."""
+    scope: work.Scope | None = field(default=None, kw_only=True)
+    """`(request, context) -> context manager`, entered around each run of a work method."""
+    validator: Validator = field(default=default_validator, kw_only=True)
+    """`schema -> check`, where `check(value)` says what is wrong with the value, or returns None."""
+    limits: Limits = field(default=Limits(), kw_only=True)
+    page_size: int | None = field(default=None, validator=validators.optional(validators.gt(0)), kw_only=True)
+    """Items in each page of a list. By default a list is sent whole."""
+    ttl_ms: int = field(default=0, validator=validators.ge(0), kw_only=True)
+    """How long a 2026-07-28 client may keep the lists and the result of `server/discover`."""
+    cache_scope: CacheScope = field(default="private", validator=validators.in_(("private", "public")), kw_only=True)
+    """Whether caches may share those between callers."""
+    sealer: "Sealer | None" = field(default=None, kw_only=True)
+    """Signs the state of `InputRequired`. By default, with a random key that only this process has."""
+
+    _dialects: dict[str, Dialect] = field(init=False, repr=False)
+    _newest: Dialect = field(init=False, repr=False)
+    _newest_with_handshake: Dialect | None = field(init=False, repr=False)
+
+    @_dialects.default
+    def _make_dialects(self) -> dict[str, Dialect]:
+        logs = "logging" in self.capabilities
+        return {
+            name: Dialect(COLUMNS[name], self.info, self.limits, self.validator, self.sealer, logs)
+            for name in self.revisions
+        }
+
+    @_newest.default
+    def _find_newest(self) -> Dialect:
+        return self._dialects[self.revisions[-1]]
+
+    @_newest_with_handshake.default
+    def _find_newest_with_handshake(self) -> Dialect | None:
+        return next((each for each in reversed(self._dialects.values()) if not each.revision.stateless), None)
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.info, ServerInfo) or not isinstance(self.application, Application):
+            raise TypeError(
+                "Server takes a ServerInfo(name, version) and an instance of an Application, "
+                f"not {self.info!r} and {self.application!r}."
+            )
+        if type(self.ttl_ms) is not int:
+            raise TypeError(f"ttl_ms must be a whole number of milliseconds, not {self.ttl_ms!r}.")
+        if not isinstance(self.instructions, str | None):
+            raise TypeError(f"instructions must be a string, not {self.instructions!r}.")
+
+    def handle(self, request: Request, emit: Emit, context: Any = None) -> Reply:
+        """Runs the application for one request, on this thread, passing its notifications to `emit`.
+
+        Whatever the application raises becomes the reply, except `KeyboardInterrupt`.
+        """
+        return work.run(self.application, self.scope, request, Reporter(request, emit), context)
+
+    async def handle_async(
+        self, request: Request, emit: Emit, context: Any = None, *, to_thread: work.ToThread | None = None
+    ) -> Reply:
+        """Like `handle`, under any event loop. Work that blocks goes through `await to_thread(function)`.
+
+        Without `to_thread` it runs on the loop. A `BaseException` such as a cancellation passes through.
+        """
+        return await work.run_async(self.application, self.scope, request, Reporter(request, emit), context, to_thread)
+
+    def needs_event_loop(self) -> bool:
+        """Whether the application or the scope is async, so that `handle` cannot serve it."""
+        return self.application.needs_event_loop() or work.is_known_async(self.scope)
+
+    def find_tool(self, name: str) -> Tool | None:
+        """The tool that the application publishes under this name now."""
+        return listing(self.application.tools(), Tool).find(name)
+
+    def _declares(self, capability: str, flag: str) -> bool:
+        return bool(self.capabilities.get(capability, {}).get(flag))

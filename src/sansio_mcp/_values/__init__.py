@@ -1,0 +1,1 @@
+"""Content, descriptions, results, questions and changes: data only."""

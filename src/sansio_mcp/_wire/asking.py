@@ -1,0 +1,146 @@
+"""Questions as each revision puts them, and the checks on their answers. The same for both eras."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from attrs import evolve
+
+from .._base.errors import ErrorCode, LocalProtocolError, RpcError, invalid_params
+from .._base.json import JsonObject, encode
+from .._values.content import AudioContent
+from .._values.questions import (
+    Answer,
+    ElicitationAnswer,
+    FormQuestion,
+    Question,
+    RootsAnswer,
+    RootsQuestion,
+    SamplingAnswer,
+    SamplingQuestion,
+    ToolUseContent,
+    UrlQuestion,
+)
+from .codec import from_wire, to_wire
+from .revisions import Column, Feature
+from .schemas import Validator
+
+ELICIT, SAMPLE, LIST_ROOTS = "elicitation/create", "sampling/createMessage", "roots/list"
+_ANSWERS: dict[str, type[Answer]] = {ELICIT: ElicitationAnswer, SAMPLE: SamplingAnswer, LIST_ROOTS: RootsAnswer}
+
+
+def pose(questions: Any, revision: Column, declared: JsonObject, validator: Validator) -> dict[str, Any]:
+    """Each question as `{"method", "params"}`. RpcError if this client cannot answer them all."""
+    if not isinstance(questions, Mapping) or not all(
+        isinstance(key, str) and isinstance(each, Question) for key, each in questions.items()
+    ):
+        raise LocalProtocolError('InputRequired takes questions by name: {"confirm": FormQuestion(...)}.')
+    missing: dict[str, dict[str, Any]] = {}
+    for question in questions.values():
+        capability, part, features = _needs(question)
+        if lacking := revision.lacks.intersection(features):
+            what = str(min(lacking)).replace("_", " ")
+            raise RpcError(ErrorCode.MISSING_CAPABILITY, f"Revision {revision.name} cannot ask this: it has no {what}")
+        if not _declares(declared, capability, part):
+            missing.setdefault(capability, {}).update({part: {}} if part else {})
+        if isinstance(question, FormQuestion):
+            validator(question.requested_schema)  # A broken schema fails before the user fills in the form.
+    if missing:
+        message = f"The request needs a capability that the client did not declare: {encode(missing).decode()}"
+        raise RpcError(ErrorCode.MISSING_CAPABILITY, message, {"requiredCapabilities": missing})
+    # Through JSON, so that bad data fails now, and later changes to it do not reach the checks.
+    posed: dict[str, Any] = json.loads(encode({key: _put(each, revision, declared) for key, each in questions.items()}))
+    return posed
+
+
+def _needs(question: Question) -> tuple[str, str | None, list[Feature]]:
+    """The capability, the part of it, and the features of the revisions' table."""
+    match question:
+        case FormQuestion(requested_schema=schema):
+            has_array = any(each["type"] == "array" for each in schema["properties"].values())
+            return "elicitation", "form", [Feature.FORM_QUESTIONS] + [Feature.MULTIPLE_CHOICE] * has_array
+        case UrlQuestion():
+            return "elicitation", "url", [Feature.URL_QUESTIONS]
+        case SamplingQuestion():
+            kinds = {type(block) for message in question.messages for block in message.content}
+            features = [Feature.AUDIO] * (AudioContent in kinds)
+            if question.tools or question.tool_choice or ToolUseContent in kinds:
+                return "sampling", "tools", [*features, Feature.SAMPLING_WITH_TOOLS]
+            return "sampling", None, features
+        case _:
+            return "roots", None, []
+
+
+def _declares(declared: JsonObject, capability: str, part: str | None) -> bool:
+    settings = declared.get(capability)
+    if not isinstance(settings, dict):
+        return False
+    # Elicitation, "Capabilities": one that names no mode means forms.
+    return part is None or isinstance(settings.get(part), dict) or (part == "form" and settings.get("url") is None)
+
+
+def _put(question: Question, revision: Column, declared: JsonObject) -> dict[str, Any]:
+    match question:
+        case FormQuestion(requested_schema=schema):
+            if Feature.TITLED_CHOICES in revision.lacks:
+                properties = {name: _with_enum_names(each) for name, each in schema["properties"].items()}
+                question = evolve(question, requested_schema={**schema, "properties": properties})
+            return {"method": ELICIT, "params": to_wire(question, revision)}
+        case UrlQuestion():
+            params = {"mode": "url", **to_wire(question, revision)}
+            if Feature.ELICITATION_ID not in revision.lacks:
+                params["elicitationId"] = os.urandom(16).hex()
+            return {"method": ELICIT, "params": params}
+        case SamplingQuestion(messages=messages):
+            if Feature.SAMPLING_BLOCK_LISTS in revision.lacks:
+                single = [evolve(message, content=block) for message in messages for block in message.content]
+                question = evolve(question, messages=single)
+            if Feature.SAMPLING_CONTEXT_CAPABILITY not in revision.lacks and not _declares(
+                declared, "sampling", "context"
+            ):
+                question = evolve(question, include_context=None)
+            return {"method": SAMPLE, "params": to_wire(question, revision)}
+        case _:
+            return {"method": LIST_ROOTS, "params": {}}
+
+
+def _with_enum_names(field: JsonObject) -> JsonObject:
+    options = field.get("oneOf")
+    if not options or not all("const" in option for option in options):
+        return field
+    return {
+        **{keyword: value for keyword, value in field.items() if keyword != "oneOf"},
+        "enum": [option["const"] for option in options],
+        "enumNames": [option.get("title", option["const"]) for option in options],
+    }
+
+
+def read_question(posed: JsonObject) -> Question:
+    """The inverse of `pose`, for one question."""
+    params = posed.get("params") or {}
+    if posed["method"] == ELICIT:
+        kind: type[Question] = UrlQuestion if params.get("mode") == "url" else FormQuestion
+    else:
+        kind = SamplingQuestion if posed["method"] == SAMPLE else RootsQuestion
+    return from_wire(params, kind, "params")
+
+
+def read_answer(posed: JsonObject, shape: Any, validator: Validator, member: str) -> Answer:
+    """The answer to a posed question, or -32602."""
+    answer = from_wire(shape, _ANSWERS[posed["method"]], member)
+    if not isinstance(answer, ElicitationAnswer):
+        return answer
+    schema = posed["params"].get("requestedSchema")
+    if schema is None or answer.action != "accept":
+        return evolve(answer, content={})
+    # A field that the form does not have is one that its schema does not check.
+    content = {name: each for name, each in answer.content.items() if each is not None and name in schema["properties"]}
+    if problem := validator(schema)(content):
+        raise invalid_params(f"'{member}.content' does not fit the form: {problem}")
+    return evolve(answer, content=content)
+
+
+def worth_sealing(posed: JsonObject) -> JsonObject:
+    """A sampling question can be huge, and its answer is checked without it."""
+    return {key: {"method": SAMPLE} if each["method"] == SAMPLE else each for key, each in posed.items()}
