@@ -11,8 +11,6 @@ from urllib.parse import quote
 import atheris
 
 with atheris.instrument_imports(include=["sansio_mcp", "sansio_mcp_adapters"]):
-    import sansio_mcp._wire.asking
-    import sansio_mcp._server.sealing  # noqa: F401
     from conversation import MODERN, call, cancel, initialize, line, parse, request, server_of
     from sansio_mcp import Catalog, Protocol, Reply, Request, ResourceTemplate, Tool
     from sansio_mcp.testing import Client

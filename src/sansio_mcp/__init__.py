@@ -34,6 +34,7 @@ from ._values.descriptions import (
     ToolAnnotations,
 )
 from ._values.results import Completions, InputRequired, PromptMessage, PromptResult, ResourceResult, ToolResult
+from ._wire.codec import from_wire, to_wire
 from ._wire.meta import LogLevel
 from ._wire.revisions import ALL_REVISIONS, REVISIONS
 
@@ -138,4 +139,6 @@ __all__ = [
     "ToolResultContent",
     "ToolUseContent",
     "UrlQuestion",
+    "from_wire",
+    "to_wire",
 ]

@@ -15,7 +15,7 @@ from ._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
 from ._values.questions import Answer
 from ._values.results import Completions, PromptResult, ResourceResult, ToolResult
 from ._wire.asking import read_question
-from ._wire.codec import from_wire, to_wire
+from ._wire.codec import read, write
 from ._wire.meta import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, SERVER_INFO, VERSION, LogLevel
 from ._wire.revisions import COLUMNS
 
@@ -104,7 +104,7 @@ class Client:
         """Completes an argument. `target` is a URI template if it has a `{`, and else a prompt's name."""
         ref = {"type": "ref/resource", "uri": target} if "{" in target else {"type": "ref/prompt", "name": target}
         params = {"ref": ref, "argument": {"name": argument, "value": value}, "context": {"arguments": arguments or {}}}
-        return from_wire(self.request("completion/complete", params)["completion"], Completions, "completion")
+        return read(self.request("completion/complete", params)["completion"], Completions, "completion")
 
     def subscribe(self, uris: Iterable[str] = ()) -> None:
         """Subscribes to changes of every list and of these resources, in its revision's way."""
@@ -192,19 +192,19 @@ class Client:
                 f"The server asked {question!r}. Client(answer=...) must return an ElicitationAnswer, "
                 f"a SamplingAnswer or a RootsAnswer, not {answer!r}."
             )
-        return to_wire(answer, self._revision)
+        return write(answer, self._revision)
 
     def _typed(self, method: str, params: JsonObject, kind: type[_T]) -> _T:
         result = self.request(method, params)
         # Without the server's stamp, so that one expected value serves every revision.
         meta = {key: value for key, value in result.get("_meta", {}).items() if key != SERVER_INFO}
-        return from_wire({**result, "_meta": meta or None}, kind, "result")
+        return read({**result, "_meta": meta or None}, kind, "result")
 
     def _list(self, method: str, member: str, kind: type[_T]) -> list[_T]:
         pages = [self.request(method)]
         while "nextCursor" in pages[-1]:
             pages.append(self.request(method, {"cursor": pages[-1]["nextCursor"]}))
-        return [from_wire(each, kind, member) for page in pages for each in page[member]]
+        return [read(each, kind, member) for page in pages for each in page[member]]
 
 
 def _as_raised(shape: JsonObject) -> RpcError:

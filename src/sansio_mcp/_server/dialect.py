@@ -7,7 +7,7 @@ from .._base.errors import RpcError
 from .._base.json import encode
 from .._base.limits import Limits
 from .._values.descriptions import ServerInfo
-from .._wire.codec import to_wire
+from .._wire.codec import write
 from .._wire.meta import SERVER_INFO
 from .._wire.revisions import Column, Feature
 from .._wire.schemas import Validator
@@ -35,7 +35,7 @@ class Dialect:
 
     @cached_property
     def introduction(self) -> dict[str, Any]:
-        return to_wire(self.info, self.revision)
+        return write(self.info, self.revision)
 
     @cached_property
     def stamp(self) -> bytes:

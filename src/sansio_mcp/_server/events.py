@@ -10,7 +10,7 @@ from .._base.envelope import ID_TYPES, Batch, RequestId
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, ToolError, contain, invalid_params
 from .._base.json import JsonObject, echo, encode
 from .._values.results import InputRequired
-from .._wire.codec import to_wire
+from .._wire.codec import write
 from .._wire.meta import LOG_LEVELS, LogLevel
 from .._wire.revisions import Feature
 from .dialect import Dialect
@@ -183,7 +183,7 @@ class Request:
         return self._terms.log_level if self._dialect.logs else None
 
     def _complete(self, result: Any) -> Reply:
-        return self._succeed(to_wire(result, self._dialect.revision))
+        return self._succeed(write(result, self._dialect.revision))
 
     def _succeed(self, members: dict[str, Any], kind: str = "complete") -> Reply:
         if kind == "complete" and "_meta" not in members:

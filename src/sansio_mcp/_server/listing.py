@@ -9,7 +9,7 @@ from .._base.errors import LocalProtocolError, invalid_params
 from .._base.json import encode
 from .._base.uris import canonical
 from .._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
-from .._wire.codec import to_wire
+from .._wire.codec import write
 from .._wire.revisions import Column
 
 _T = TypeVar("_T")
@@ -46,7 +46,7 @@ class Listing(tuple[_T, ...]):
 
     def _encode(self, key: str, revision: Column) -> bytes:
         try:
-            return encode(to_wire(self.find(key), revision))
+            return encode(write(self.find(key), revision))
         except LocalProtocolError as error:
             raise LocalProtocolError(f"{self._kind.__name__} {key!r} cannot be listed. {error}") from error
 

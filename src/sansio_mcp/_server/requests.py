@@ -10,7 +10,7 @@ from .._base.errors import LocalProtocolError, ResourceNotFound, ToolError
 from .._base.json import JsonObject, encode
 from .._values.descriptions import Prompt, ResourceTemplate, Tool
 from .._values.results import Completions, InputRequired, PromptResult, ResourceResult, ToolResult
-from .._wire.codec import to_wire
+from .._wire.codec import write
 from .._wire.revisions import Feature
 from .._wire.schemas import Check
 from .events import NOTHING, Reply, Request
@@ -41,7 +41,7 @@ class CallTool(Request):
 
     def _complete(self, result: ToolResult) -> Reply:
         revision = self._dialect.revision
-        members = to_wire(result, revision)
+        members = write(result, revision)
         if result.is_error:
             reply = self._succeed(members)
             reply._tool_failed = True
@@ -85,7 +85,7 @@ class ReadResource(Request):
     def _complete(self, result: ResourceResult) -> Reply:
         # Caching, "Cache Key": what depends on a client's answers must not be cached.
         hints = self._dialect.cache_hints(0 if self._rounds else result.ttl_ms, result.cache_scope)
-        return self._succeed(to_wire(result, self._dialect.revision) | hints)
+        return self._succeed(write(result, self._dialect.revision) | hints)
 
 
 class GetPrompt(Request):
@@ -129,7 +129,7 @@ class GetCompletions(Request):
         if len(result.values) > _MOST_COMPLETIONS:
             total = result.total or (None if result.has_more else len(result.values))
             result = evolve(result, values=result.values[:_MOST_COMPLETIONS], total=total, has_more=True)
-        return self._succeed({"completion": to_wire(result, self._dialect.revision)})
+        return self._succeed({"completion": write(result, self._dialect.revision)})
 
 
 def without_nulls(members: JsonObject) -> dict[str, Any]:

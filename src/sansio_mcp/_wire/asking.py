@@ -22,7 +22,7 @@ from .._values.questions import (
     ToolUseContent,
     UrlQuestion,
 )
-from .codec import from_wire, to_wire
+from .codec import read, write
 from .revisions import Column, Feature
 from .schemas import Validator
 
@@ -86,9 +86,9 @@ def _put(question: Question, revision: Column, declared: JsonObject) -> dict[str
             if Feature.TITLED_CHOICES in revision.lacks:
                 properties = {name: _with_enum_names(each) for name, each in schema["properties"].items()}
                 question = evolve(question, requested_schema={**schema, "properties": properties})
-            return {"method": ELICIT, "params": to_wire(question, revision)}
+            return {"method": ELICIT, "params": write(question, revision)}
         case UrlQuestion():
-            params = {"mode": "url", **to_wire(question, revision)}
+            params = {"mode": "url", **write(question, revision)}
             if Feature.ELICITATION_ID not in revision.lacks:
                 params["elicitationId"] = os.urandom(16).hex()
             return {"method": ELICIT, "params": params}
@@ -100,7 +100,7 @@ def _put(question: Question, revision: Column, declared: JsonObject) -> dict[str
                 declared, "sampling", "context"
             ):
                 question = evolve(question, include_context=None)
-            return {"method": SAMPLE, "params": to_wire(question, revision)}
+            return {"method": SAMPLE, "params": write(question, revision)}
         case _:
             return {"method": LIST_ROOTS, "params": {}}
 
@@ -123,12 +123,12 @@ def read_question(posed: JsonObject) -> Question:
         kind: type[Question] = UrlQuestion if params.get("mode") == "url" else FormQuestion
     else:
         kind = SamplingQuestion if posed["method"] == SAMPLE else RootsQuestion
-    return from_wire(params, kind, "params")
+    return read(params, kind, "params")
 
 
 def read_answer(posed: JsonObject, shape: Any, validator: Validator, member: str) -> Answer:
     """The answer to a posed question, or -32602."""
-    answer = from_wire(shape, _ANSWERS[posed["method"]], member)
+    answer = read(shape, _ANSWERS[posed["method"]], member)
     if not isinstance(answer, ElicitationAnswer):
         return answer
     schema = posed["params"].get("requestedSchema")

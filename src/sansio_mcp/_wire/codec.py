@@ -17,7 +17,7 @@ from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, overrid
 from .._base.envelope import JSON_TYPE_NAMES
 from .._base.errors import LocalProtocolError, invalid_params
 from .downgrades import NEAREST
-from .revisions import Column
+from .revisions import ALL_REVISIONS, COLUMNS, Column
 
 _T = TypeVar("_T")
 Hook = Callable[[Any], Any]
@@ -32,7 +32,17 @@ class _Mismatch(Exception):
         self.path: list[str] = []
 
 
-def to_wire(value: Any, revision: Column) -> dict[str, Any]:
+def to_wire(value: Any, revision: str = ALL_REVISIONS[-1]) -> dict[str, Any]:
+    """A value's JSON shape in a revision."""
+    return write(value, COLUMNS[revision])
+
+
+def from_wire(shape: Any, kind: type[_T]) -> _T:
+    """The value of this class that a JSON shape stands for."""
+    return read(shape, kind, kind.__name__)
+
+
+def write(value: Any, revision: Column) -> dict[str, Any]:
     try:
         shape: dict[str, Any] = _class_writer(value.__class__, revision)(value)
     except _Mismatch as error:
@@ -41,7 +51,7 @@ def to_wire(value: Any, revision: Column) -> dict[str, Any]:
     return shape
 
 
-def from_wire(shape: Any, kind: type[_T], member: str) -> _T:
+def read(shape: Any, kind: type[_T], member: str) -> _T:
     """The value, or -32602 naming what is wrong as the wire spells it."""
     try:
         value: _T = _reader(kind)(shape)
