@@ -8,9 +8,9 @@ from typing import BinaryIO, Unpack
 
 from sansio_mcp import Server
 
-from ._files import claim_standard_streams, read_some, write_all
-from ._runtime import ThreadCall, current_runtime
-from ._workers import Workers
+from ._io.files import claim_standard_streams, read_some, write_all
+from ._io.runtime import ThreadCall, current_runtime
+from ._io.workers import Workers
 from .driver import Options, drive
 
 # Not one set of two: a read outlives a cancelled `serve`, and must not keep the next one from writing.

@@ -7,9 +7,9 @@ from typing import Any
 
 from sansio_mcp import Protocol, Reply, Request, RequestCancelled, Server
 
+from ._io.runtime import Runtime, Signal, ThreadCall
+from ._io.workers import SHARED_WORKERS, Workers
 from ._outbox import Outbox
-from ._runtime import Runtime, Signal, ThreadCall
-from ._workers import SHARED_WORKERS, Workers
 
 QUESTION_TIMEOUT = 600.0  # A person may be reading the question.
 _UNWIND_SECONDS = 1.0  # For cancelled work to notice and leave its scope, before its thread is abandoned.

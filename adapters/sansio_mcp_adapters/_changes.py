@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from sansio_mcp import Change
 
-from ._files import log_failure
+from ._io.files import log_failure
 
 
 class Changes:

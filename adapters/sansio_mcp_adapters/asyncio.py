@@ -6,7 +6,7 @@ from typing import Unpack
 from sansio_mcp import Server
 
 from ._async_stdio import serve_stdio
-from ._files import READ_SIZE
+from ._io.files import READ_SIZE
 from .driver import Options, drive
 
 __all__ = ["serve"]

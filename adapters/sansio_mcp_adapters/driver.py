@@ -7,9 +7,9 @@ from sansio_mcp import Protocol, Server
 
 from ._calls import QUESTION_TIMEOUT, Calls
 from ._changes import Changes
-from ._files import READ_SIZE, note_failure
-from ._runtime import Runtime, Signal, current_runtime
-from ._workers import Workers
+from ._io.files import READ_SIZE, note_failure
+from ._io.runtime import Runtime, Signal, current_runtime
+from ._io.workers import Workers
 
 __all__ = ["Options", "drive"]
 

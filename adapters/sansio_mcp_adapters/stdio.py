@@ -6,7 +6,7 @@ from typing import IO, Any
 from sansio_mcp import Notification, Protocol, Reply, Request, Server
 
 from ._changes import Changes
-from ._files import claim_standard_streams, note_failure, read_some, write_all
+from ._io.files import claim_standard_streams, note_failure, read_some, write_all
 from ._outbox import Outbox
 
 __all__ = ["serve"]

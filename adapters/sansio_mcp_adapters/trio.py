@@ -9,7 +9,7 @@ from trio.abc import ReceiveStream, SendStream
 from sansio_mcp import Server
 
 from ._async_stdio import serve_stdio
-from ._files import READ_SIZE
+from ._io.files import READ_SIZE
 from .driver import Options, drive
 
 __all__ = ["serve"]

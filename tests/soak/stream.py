@@ -9,7 +9,7 @@ import time
 from itertools import count
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "streams"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "adapters" / "streams"))
 
 from stream_rig import call, cancel, child, initialize, line, ping
 

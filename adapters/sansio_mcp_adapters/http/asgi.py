@@ -9,9 +9,9 @@ from typing import Any, Unpack
 from sansio_mcp import Protocol, Server
 
 from .._calls import QUESTION_TIMEOUT, Calls
-from .._files import note_failure
-from .._runtime import Runtime, ThreadCall, current_runtime
-from .._workers import Workers
+from .._io.files import note_failure
+from .._io.runtime import Runtime, ThreadCall, current_runtime
+from .._io.workers import Workers
 from ._auth import Auth
 from ._endpoint import check_positive
 from ._sessions import Sessions

@@ -12,11 +12,11 @@ from attrs import evolve
 
 from sansio_mcp import ALL_REVISIONS, Change, Peer, Protocol, Reply, RpcError, Server
 
-from .._files import log_failure
+from .._io.files import log_failure
+from .._io.interrupts import is_interruption
 from . import _auth, _headers, _responses
 from ._auth import Forbidden, Unauthorized
 from ._endpoint import Endpoint, Place, Settings
-from ._faults import is_interruption
 from ._headers import EVENT_STREAM, JSON
 from ._responses import (
     HEADER_MISMATCH,

@@ -11,9 +11,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from sansio_mcp import Reply, Request, Server
 
-from .._files import READ_SIZE
+from .._io.files import READ_SIZE
+from .._io.interrupts import is_interruption
 from .._outbox import Outbox
-from ._faults import is_interruption
 from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["WSGIApp"]

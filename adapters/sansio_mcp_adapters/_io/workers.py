@@ -21,16 +21,16 @@ class Workers:
         if not isinstance(size, int) or size < 1:
             raise ValueError(f"Workers takes a number of threads, 1 or more, not {size!r}.")
         self._size = size
-        self._reset()
+        self.reset()
         _ALL.add(self)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._unstarted = self._size
         self._idle = 0
         self._jobs: OrderedDict[Job, None] = OrderedDict()
         self._arrival = threading.Condition(threading.Lock())
 
-    def _submit(self, job: Job) -> None:
+    def submit(self, job: Job) -> None:
         with self._arrival:
             if self._idle <= len(self._jobs) and self._unstarted:
                 threading.Thread(target=self._work, name="sansio-mcp worker", daemon=True).start()
@@ -38,7 +38,7 @@ class Workers:
             self._jobs[job] = None
             self._arrival.notify()
 
-    def _withdraw(self, job: Job) -> bool:
+    def withdraw(self, job: Job) -> bool:
         """True if it had not started, and now never will."""
         with self._arrival:
             was_queued = job in self._jobs
@@ -67,7 +67,7 @@ _ALL: WeakSet[Workers] = WeakSet()
 def _forget_threads() -> None:
     """A forked child has none of its parent's, and a job left to an idle one would never run."""
     for workers in _ALL:
-        workers._reset()
+        workers.reset()
 
 
 if hasattr(os, "register_at_fork"):

@@ -15,7 +15,7 @@ from stream_rig import (
     until,
 )
 
-from sansio_mcp_adapters._runtime import Signal
+from sansio_mcp_adapters._io.runtime import Signal
 
 pytestmark = each_runtime
 

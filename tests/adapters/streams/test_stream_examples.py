@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from sansio_mcp_adapters import contract
 
-EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
 
 
 def load(name):

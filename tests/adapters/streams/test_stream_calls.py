@@ -28,7 +28,8 @@ from stream_rig import (
     until,
 )
 
-from sansio_mcp_adapters import Workers, _workers
+from sansio_mcp_adapters import Workers
+from sansio_mcp_adapters._io import workers
 
 pytestmark = each_runtime
 
@@ -101,7 +102,7 @@ def test_workers_bound_the_threads_and_a_queued_call_that_is_cancelled_never_run
 
 
 def test_idle_workers_end_and_others_take_their_place(adapter, lab, monkeypatch):
-    monkeypatch.setattr(_workers, "_IDLE_SECONDS", 0.01)
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.01)
     with served(adapter, lab.server(), workers=Workers(1)) as wire:
         worker = json.loads(text(wire.ask(call(1, "where"))))["thread"]
         until(lambda: worker not in {each.ident for each in threading.enumerate()})

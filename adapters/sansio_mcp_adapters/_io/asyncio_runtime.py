@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from threading import get_ident
 from typing import Any, Self, TypeVar, cast
 
-from ._runtime import Event, Runtime
+from .runtime import Event, Runtime
 
 _T = TypeVar("_T")
 

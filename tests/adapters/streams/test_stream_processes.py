@@ -228,7 +228,7 @@ import os, signal, sys
 sys.path.insert(0, sys.argv[2])
 from stream_lab import Lab
 from stream_rig import call, served, text, until
-from sansio_mcp_adapters._workers import SHARED_WORKERS
+from sansio_mcp_adapters._io.workers import SHARED_WORKERS
 
 def echo(words):
     with served(sys.argv[1], Lab().server()) as wire:

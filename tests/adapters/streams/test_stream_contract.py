@@ -211,6 +211,6 @@ def test_only_duties_can_be_skipped():
 
 
 def test_the_manual_numbers_the_duties_as_the_kit_does():
-    manual = (Path(__file__).parents[2] / "docs" / "adapters.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "adapters.md").read_text()
     for number, duty in contract.DUTIES.items():
         assert f"\n{number}. **{duty}**" in manual

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import trio
 
-from ._runtime import Event, Runtime
+from .runtime import Event, Runtime
 
 _T = TypeVar("_T")
 

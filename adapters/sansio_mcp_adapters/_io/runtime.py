@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Protocol, Self, TypeVar
 
-from ._workers import Workers
+from .workers import Workers
 
 _T = TypeVar("_T")
 
@@ -70,7 +70,7 @@ def current_runtime() -> Runtime:
 @cache
 def _binding(name: str) -> type[Runtime]:
     """Imported on first use, so that neither runtime loads the other."""
-    binding: type[Runtime] = import_module(f"._{name}_runtime", __package__).Binding
+    binding: type[Runtime] = import_module(f".{name}_runtime", __package__).Binding
     return binding
 
 
@@ -115,7 +115,7 @@ class ThreadCall:
 
     async def result(self) -> Any:
         """If this is cancelled, a function that has started runs on, unheard."""
-        self._workers._submit(self._run)
+        self._workers.submit(self._run)
         try:
             await self._done.wait()
         except BaseException:
@@ -127,7 +127,7 @@ class ThreadCall:
 
     def withdraw(self) -> bool:
         """True if the function had not started, and now never will."""
-        self._is_withdrawn = self._is_withdrawn or self._workers._withdraw(self._run)
+        self._is_withdrawn = self._is_withdrawn or self._workers.withdraw(self._run)
         return self._is_withdrawn
 
     async def outlast(self) -> None:

@@ -1,0 +1,1 @@
+"""What adapters need of the operating system: event loops, worker threads, descriptors and signals."""
