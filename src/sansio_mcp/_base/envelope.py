@@ -1,9 +1,12 @@
 """JSON-RPC envelopes, read and written. Nothing here knows which end it serves."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 from .errors import ErrorCode, RpcError, invalid_params
-from .json import JsonObject, echo, encode
+from .json import JsonObject, decode, echo, encode
+from .limits import DEFAULT_LIMITS, Limits
 
 RequestId = str | int
 
@@ -21,9 +24,16 @@ JSON_TYPE_NAMES: dict[type, str] = {
 
 REQUEST, NOTIFICATION, RESPONSE = "request", "notification", "response"
 
+EDGE_BYTES = 16 * 1024
+"""How much of each end of an oversize message is searched for its id."""
+_VERSION = rb'"jsonrpc"\s*:\s*"2\.0"\s*'
+_ID = rb'"id"\s*:\s*("(?:[^"\\]|\\.)*+"|[-+.\deE]++)\s*'
+_OPENING = rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:%b,\s*)?(?:%b,\s*)?(?:%b,\s*)?("result"|"error")?' % (_VERSION, _ID, _VERSION)
+_CLOSING = rb",\s*%b(?:,\s*%b)?\}\s*\Z" % (_ID, _VERSION)
 
-def classify(message: Any) -> str:
-    """Which kind of message this is, or -32600."""
+
+def classify(message: Any, limits: Limits = DEFAULT_LIMITS) -> str:
+    """Which kind of message this is, or -32600. A request's id of `1.0` becomes `1`."""
     if type(message) is not dict:
         why = f"a message must be an object, not {JSON_TYPE_NAMES[type(message)]}"
     elif (method := message.get("method")) is None and ("result" in message or "error" in message):
@@ -34,16 +44,49 @@ def classify(message: Any) -> str:
         return NOTIFICATION
     elif type(method) is not str:
         why = "'method' must be a string"
-    elif type(message["id"]) not in ID_TYPES:
-        why = "'id' must be a string or an integer"
-    else:
+    elif (id := as_id(message["id"], limits)) is not None:
+        message["id"] = id
         return REQUEST
+    elif type(message["id"]) in ID_TYPES:
+        why = f"'id' is over the limit of {limits.id_length} characters"
+    else:
+        why = "'id' must be a string or an integer"
     raise RpcError(ErrorCode.INVALID_REQUEST, f"Invalid request: {why}")
 
 
-def readable_id(message: Any, name: str = "id") -> RequestId | None:
-    found = message.get(name) if type(message) is dict else None
-    return found if type(found) in ID_TYPES else None
+def as_id(value: Any, limits: Limits) -> RequestId | None:
+    """The id or progress token that a JSON value stands for, if it is one and is within the limit."""
+    # Some libraries write every number with a point. Past 2**53, a float may not be the number that was written.
+    if type(value) is float and value.is_integer() and abs(value) < 2**53:
+        value = int(value)
+    return value if type(value) in ID_TYPES and len(str(value)) <= limits.id_length else None
+
+
+def readable_id(message: Any, limits: Limits | str = DEFAULT_LIMITS, name: str = "id") -> RequestId | None:
+    if isinstance(limits, str):
+        limits, name = DEFAULT_LIMITS, limits
+    return as_id(message.get(name), limits) if type(message) is dict else None
+
+
+def id_of_oversize(data: bytes, limits: Limits, kind: str = REQUEST) -> RequestId | None:
+    """The id of a message that is too large to parse, if that is its first or last member, `jsonrpc` aside.
+
+    None unless the message is of this kind. A response is one whose first other member is `result` or `error`.
+    """
+    edge = min(EDGE_BYTES, limits.message_bytes)
+    opening = len(data) > limits.message_bytes and re.match(_OPENING, data[:edge])
+    if not opening or kind != (RESPONSE if opening[2] else REQUEST):
+        return None
+    if found := opening if opening[1] else re.search(_CLOSING, data[-edge:]):
+        with suppress(RpcError):
+            return as_id(decode(found[1], limits), limits)
+    return None
+
+
+def id_may_come_last(head: bytes) -> bool:
+    """Whether the end of a message that starts like this is worth waiting for."""
+    opening = re.match(_OPENING, head)
+    return opening is not None and not opening[1]
 
 
 def optional(members: JsonObject, name: str, kind: type, within: str = "") -> Any:

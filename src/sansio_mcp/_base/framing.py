@@ -3,22 +3,25 @@
 from codecs import BOM_UTF8
 from collections import deque
 
+from .envelope import EDGE_BYTES, id_may_come_last
 from .json import WHITESPACE
 
 
 class Lines:
     """Hands over the lines that are not blank, without their endings.
 
-    A line that is too long is handed over as soon as that is certain, as zeros that are just too many,
-    so that decoding refuses it like any other message. The rest of it is dropped as it arrives.
+    A line that is too long may be handed over with zeros in place of its middle, which is dropped as it arrives.
+    Decoding refuses it like any other message, and `id_of_oversize` finds the same id as in the whole line.
+    It is handed over as soon as its length is certain, unless its id may come last.
     """
 
     def __init__(self, longest: int) -> None:
         self._longest = longest + len(BOM_UTF8) + len(b"\r")
+        self._edge = min(EDGE_BYTES, longest)
         self._chunks: deque[bytes] = deque()
         self._complete: deque[bytes] = deque()
         self._unfinished = bytearray()
-        self._dropping = False
+        self._head: bytes | None = None  # The start of the unfinished line, once that is too long.
 
     def store(self, data: bytes) -> None:
         self._chunks.append(data)
@@ -27,6 +30,7 @@ class Lines:
         self._chunks.clear()
         self._complete.clear()
         self._unfinished.clear()
+        self._head = None
 
     def take(self) -> bytes | None:
         while True:
@@ -40,21 +44,29 @@ class Lines:
                 return None
             self._cut(self._chunks.popleft())
 
+    def _abridged(self, head: bytes, tail: bytes) -> bytes:
+        return head.ljust(self._longest + 1, b"\0") + tail
+
     def _cut(self, chunk: bytes) -> None:
         first, *later = chunk.split(b"\n")
         self._extend(first)
         if later:
-            self._complete.append(bytes(self._unfinished))
+            if self._head is None:
+                self._complete.append(bytes(self._unfinished))
+            elif id_may_come_last(self._head):
+                self._complete.append(self._abridged(self._head, bytes(self._unfinished)))
             self._unfinished.clear()
-            self._dropping = False
+            self._head = None
             last = later.pop()
             self._complete.extend(later)
             self._extend(last)
 
     def _extend(self, piece: bytes) -> None:
-        if not self._dropping:
-            self._unfinished += piece
-            if len(self._unfinished) > self._longest:
+        self._unfinished += piece
+        if self._head is None and len(self._unfinished) > self._longest:
+            self._head = bytes(self._unfinished[: self._edge])
+            if not id_may_come_last(self._head):
                 self._unfinished.clear()
-                self._complete.append(bytes(self._longest + 1))
-                self._dropping = True
+                self._complete.append(self._abridged(self._head, b""))
+        if self._head is not None:
+            del self._unfinished[: -self._edge]

@@ -2,6 +2,12 @@
 
 from attrs import asdict, frozen
 
+# The most memory that CPython gives to what each mark stands for: a list, a dict, an item, a member, half a string.
+_MARKS = {b"[": 136, b"{": 192, b",": 48, b":": 96, b'"': 40}
+_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"".join(_MARKS)))
+_MOST_PER_BYTE = 48  # Arrays within arrays come closest.
+_NOT_WORTH_READING = 512
+
 
 @frozen(kw_only=True)
 class Limits:
@@ -23,8 +29,26 @@ class Limits:
     """An `initialize` or `subscriptions/listen` request, which may be kept as long as the stream."""
     rounds: int = 16
     """Times that one request may be answered with `InputRequired`."""
+    held_bytes: int = 256 * 1024 * 1024
+    """Memory that the open requests of one stream hold together, as `weigh` estimates it."""
+    id_length: int = 1024
+    """Characters in a request's id or a progress token. Every answer and every report repeats one."""
 
     def __attrs_post_init__(self) -> None:
         for name, value in asdict(self).items():
             if type(value) is not int or value < 1:
                 raise ValueError(f"Limits.{name} must be a positive integer, not {value!r}.")
+
+    def weigh(self, message: bytes) -> int:
+        """At least as many bytes as this message and its parsed form hold in memory. It is not parsed to find out."""
+        size = len(message)
+        if size <= _NOT_WORTH_READING:
+            return _MOST_PER_BYTE * _NOT_WORTH_READING
+        marks = message.translate(None, _ALL_BUT_MARKS)
+        structure = sum(cost * marks.count(mark) for mark, cost in _MARKS.items())
+        # One wide character makes every character of its string take four bytes.
+        width = 1 if message.isascii() and b"\\u" not in message else 4
+        return min(size + width * size + structure, _MOST_PER_BYTE * size) + 1024
+
+
+DEFAULT_LIMITS = Limits()
