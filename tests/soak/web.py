@@ -10,7 +10,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "web"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "adapters" / "http"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from web_live import Connection, Live
 from web_site import AUTH, MAX_BODY, changes, make_server

@@ -17,7 +17,7 @@ from web_memory import through_asgi
 from web_site import PATIENCE
 from web_wire import ERAS, GET, call, eventually, notification, request
 
-EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+EXAMPLES = Path(__file__).parents[3] / "docs" / "examples"
 
 
 @pytest.mark.parametrize(
