@@ -64,7 +64,7 @@ def as_id(value: Any, limits: Limits) -> RequestId | None:
 
 def readable_id(message: Any, limits: Limits | str = DEFAULT_LIMITS, name: str = "id") -> RequestId | None:
     if isinstance(limits, str):
-        limits, name = DEFAULT_LIMITS, limits
+        return readable_id(message, DEFAULT_LIMITS, limits)
     return as_id(message.get(name), limits) if type(message) is dict else None
 
 

@@ -1,20 +1,28 @@
 """Bytes to JSON and back, closing the gaps that the standard library leaves."""
 
 import json
+import sys
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from itertools import accumulate
+from json.encoder import encode_basestring
 from math import isinf
 from typing import Any, NoReturn
 
 from .errors import ErrorCode, LocalProtocolError, RpcError, excerpt
-from .limits import Limits
+from .limits import Limits, occurrences
 
 JsonObject = Mapping[str, Any]
 
+LONG_TEXT = 4096
+"""Characters past which a string is quicker to encode by itself."""
 WHITESPACE = b" \t\r\n"
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+# Legal inside a JSON string, but some clients cut lines at these three.
+_LINE_BREAKS = "\u2028\u2029\x85"
+_ESCAPED = "\\" + '"' + "".join(map(chr, range(32)))  # The backslash is first, since the others add more of it.
+_SAFE_DEPTH = 2000
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -34,18 +42,50 @@ def _as_dict(value: object) -> dict[Any, Any]:
 
 
 _parse = json.JSONDecoder(parse_float=_finite_float, parse_constant=_refuse_constant).raw_decode
-# What JSONEncoder.encode builds anew for every call, at twice the cost of using it. In order: no check
-# for cycles (they end in RecursionError), default, strings, indent, separators, sort, skip keys, allow NaN.
-_format = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
-    None, _as_dict, json.encoder.encode_basestring, None, ":", ",", False, False, False
-)
+_encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_dict)
+_make_encoder = getattr(json.encoder, "c_make_encoder", None)
 
 
-def _depth(data: bytes) -> int:
+def _format(value: object) -> str:
+    """What `_encoder.encode` does, at half its cost for a small value, by calling the undocumented part directly."""
+    if _make_encoder is None:
+        return _encoder.encode(value)
+    # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, allow NaN.
+    return "".join(_make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)(value, 0))
+
+
+def _format_long(text: str) -> str:
+    """A search for each character that needs an escape is several times as fast as a look at every character."""
+    return f'"{_with_escapes(text, _ESCAPED)}"'
+
+
+def _with_escapes(text: str, characters: str) -> str:
+    for character in characters:
+        if character in text:
+            text = text.replace(character, json.dumps(character)[1:-1])
+    return text
+
+
+def _check_depth(value: object) -> None:
+    """Where the recursion limit has been raised, the encoder would overflow the stack before it met that limit."""
+    level = [value]
+    for _ in range(_SAFE_DEPTH):
+        containers = {id(each): each for each in level if isinstance(each, list | tuple | dict | Mapping)}
+        level = [
+            item for each in containers.values() for item in (each.values() if isinstance(each, Mapping) else each)
+        ]
+        if not level:
+            return
+    raise ValueError("it holds itself, or is nested too deeply")
+
+
+def _is_nested_past(levels: int, data: bytes) -> bool:
     """Measured before parsing, because the parser recurses."""
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if len(data) <= levels or occurrences(b"{", data) + occurrences(b"[", data) <= levels:
+        return False
+    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
     outside_strings = unescaped.translate(_BRACKETS_AS_STEPS, _ALL_BUT_STRUCTURE).split(b'"')[::2]
-    return max(accumulate(memoryview(b"".join(outside_strings)).cast("b")), default=0)
+    return max(accumulate(memoryview(b"".join(outside_strings)).cast("b")), default=0) > levels
 
 
 def decode(data: bytes, limits: Limits) -> Any:
@@ -55,7 +95,7 @@ def decode(data: bytes, limits: Limits) -> Any:
         raise RpcError(
             ErrorCode.PARSE_ERROR, f"Parse error: the message is over the limit of {limits.message_bytes} bytes"
         )
-    if data.count(b"{") + data.count(b"[") > limits.nesting and _depth(data) > limits.nesting:
+    if _is_nested_past(limits.nesting, data):
         raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: nesting is over the limit of {limits.nesting} levels")
     try:
         text = data.strip(WHITESPACE).decode()
@@ -78,11 +118,10 @@ def decode(data: bytes, limits: Limits) -> Any:
 def encode(value: object) -> bytes:
     """The application's data, on one line. It is never altered to make it fit."""
     try:
-        text = "".join(_format(value, 0))
-        if not text.isascii():
-            # Legal inside a JSON string, but some clients cut lines at these three.
-            text = text.replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").replace("\x85", "\\u0085")
-        return text.encode()
+        if sys.getrecursionlimit() > 10 * _SAFE_DEPTH:
+            _check_depth(value)
+        text = _format_long(value) if type(value) is str and len(value) > LONG_TEXT else _format(value)
+        return (text if text.isascii() else _with_escapes(text, _LINE_BREAKS)).encode()
     except UnicodeEncodeError as error:
         raise LocalProtocolError(
             f"The text holds a lone surrogate, {error.object[error.start]!a}, which breaks some hosts. "
@@ -92,7 +131,7 @@ def encode(value: object) -> bytes:
         raise LocalProtocolError(
             f"This cannot be sent as JSON: {error}. "
             "Use only dicts, lists, strings, finite numbers, booleans and None, with no cycle."
-        ) from error
+        ) from None  # From Python 3.14 the cause has a note for every level.
 
 
 def with_whole_numbers(value: Any) -> Any:

@@ -4,7 +4,6 @@ from attrs import asdict, frozen
 
 # The most memory that CPython gives to what each mark stands for: a list, a dict, an item, a member, half a string.
 _MARKS = {b"[": 136, b"{": 192, b",": 48, b":": 96, b'"': 40}
-_ALL_BUT_MARKS = bytes(set(range(256)) - set(b"".join(_MARKS)))
 _MOST_PER_BYTE = 48  # Arrays within arrays come closest.
 _NOT_WORTH_READING = 512
 
@@ -44,11 +43,15 @@ class Limits:
         size = len(message)
         if size <= _NOT_WORTH_READING:
             return _MOST_PER_BYTE * _NOT_WORTH_READING
-        marks = message.translate(None, _ALL_BUT_MARKS)
-        structure = sum(cost * marks.count(mark) for mark, cost in _MARKS.items())
-        # One wide character makes every character of its string take four bytes.
-        width = 1 if message.isascii() and b"\\u" not in message else 4
+        structure = sum(cost * occurrences(mark, message) for mark, cost in _MARKS.items())
+        # One wide character makes every character of its string take four bytes, and an escape may be one.
+        width = 1 if message.isascii() and b"\\" not in message else 4
         return min(size + width * size + structure, _MOST_PER_BYTE * size) + 1024
+
+
+def occurrences(byte: bytes, data: bytes) -> int:
+    """As `data.count`, which looks at every byte, and so takes twenty times as long over plain text."""
+    return len(data) - len(data.replace(byte, b""))
 
 
 DEFAULT_LIMITS = Limits()

@@ -20,7 +20,7 @@ def header_parameters(schema: JsonObject) -> dict[str, tuple[str, ...]]:
         if _HEADER not in subschema:
             continue
         name, kind = subschema[_HEADER], subschema.get("type")
-        kinds = set(kind) - {"null"} if isinstance(kind, list) else {kind}
+        kinds = set(map(str, kind)) - {"null"} if isinstance(kind, list) else {str(kind)}
         if not isinstance(name, str) or not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.A):
             raise ValueError(f"{_HEADER} {name!r} must be an HTTP token, such as 'Region'")
         if name.lower() in map(str.lower, found):
@@ -45,4 +45,5 @@ def subschemas(node: Any, path: tuple[str, ...] | None) -> Iterator[tuple[Any, t
                 for name, each in value.items():
                     yield from subschemas(each, None if path is None else (*path, name))
             elif keyword not in _HOLD_DATA:
-                yield from subschemas(list(value.values()) if keyword in _SCHEMAS_BY_NAME else value, None)
+                by_name = keyword in _SCHEMAS_BY_NAME and isinstance(value, Mapping)
+                yield from subschemas(list(value.values()) if by_name else value, None)

@@ -1,10 +1,14 @@
 """Matches URIs against RFC 6570 templates, in time linear in the URI's length."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from .uris import fold_case, tidy
+from .positions import Positions
+from .uris import fold_case, spellings, tidy
 
 _VARIABLE = re.compile(r"((?:\w|%[0-9A-Fa-f]{2})(?:\.?(?:\w|%[0-9A-Fa-f]{2}))*)(?:(\*)|:([1-9]\d{0,3}))?", re.A)
 _CHARACTER = re.compile(r"%..(?:%[89ABab].)*|.")  # Escapes of UTF-8 continuation bytes belong to the one before.
@@ -62,6 +66,7 @@ class Template:
             raise ValueError("a '..' segment cancels one of its expressions")
         literals = [literal.removesuffix(lead) for literal, lead in zip(literals, leads, strict=True)]
         self._prefix = fold_case(whole)[: len(literals[0])]
+        self.has_port = bool(re.match("[^/?#]*//[^/?#]*:", _STAND_IN.join(pieces[::3])))
         self._parts: list[str | _Slot] = []
         self.names: list[str] = []
         for index, operator in enumerate(operators):
@@ -95,45 +100,52 @@ class Template:
 
     def match(self, tidy_uri: str) -> dict[str, Any] | None:
         """The decoded variables, or None. An exploded variable is a list; an absent one is left out."""
-        folded = fold_case(tidy_uri)
-        start = len(self._prefix)
-        rest = (folded if self._folds_past_prefix else tidy_uri)[start:]
-        if not folded.startswith(self._prefix) or any(
-            isinstance(part, str) and part not in rest for part in self._parts
-        ):
+        as_given, folded = _positions_in(tidy_uri)
+        if not folded.text.startswith(self._prefix):
             return None
         try:
-            stretches = self._divide(rest)
-            return _agree([each for slot, a, b in stretches for each in _read(slot, tidy_uri[start + a : start + b])])
+            stretches = self._divide(folded if self._folds_past_prefix else as_given)
+            return _agree([each for slot, begin, end in stretches for each in _read(slot, tidy_uri[begin:end])])
         except ValueError:
             return None
 
-    def _divide(self, text: str) -> list[tuple[_Slot, int, int]]:
+    def _divide(self, uri: Positions) -> list[tuple[_Slot, int, int]]:
         """Where each slot's text lies. One pass backwards finds what can match, so none backtracks."""
-        # possible[i][p]: parts i and on match text[p:]. present[i][p]: and part i is not left out.
-        possible = [[False] * len(text) + [True]]
-        present = [possible[0]]
+        # possible[i]: the positions from which parts i and on match the rest. present[i]: and part i is not left out.
+        possible, present = [uri.END], [uri.END]
         for part in reversed(self._parts):
-            starts = _starts(part, text, possible[0])
+            starts = _starts(part, uri, possible[0])
             present.insert(0, starts)
-            is_optional = isinstance(part, _Slot) and part.leads
-            possible.insert(0, list(map(bool.__or__, starts, possible[0])) if is_optional else starts)
-        if not possible[0][0]:
+            possible.insert(0, starts | possible[0] if isinstance(part, _Slot) and part.leads else starts)
+        stretches, position = [], len(self._prefix)
+        if not possible[0] & uri.at(position):
             raise ValueError("no match")
-        stretches, position = [], 0
         for index, part in enumerate(self._parts):
             if isinstance(part, str):
                 position += len(part)
-            elif present[index][position]:
+            elif present[index] & uri.at(position):
                 begin = position + bool(part.leads)
-                limit = min((at for stop in part.stops if (at := text.find(stop, begin)) >= 0), default=len(text))
-                if not part.named and (longest := part.variables[0].longest):
-                    limit = min(limit, begin + len("".join(_CHARACTER.findall(text, begin)[:longest])))
-                ends = [end for end in range(position + 1, limit + 1) if _can_end(text, end, possible[index + 1])]
+                ends = possible[index + 1] & uri.outside_escapes & uri.span(position + 1, _reach(part, uri.text, begin))
                 # As long as it can be while leaving the next part something: {name}{.suffix}.
-                position = max(ends, key=lambda end: (present[index + 1][end], end))
+                position = uri.last(ends & present[index + 1] or ends)
                 stretches.append((part, begin, position))
         return stretches
+
+
+def first_match(templates: Sequence[Template], uri: str) -> tuple[int, dict[str, Any]] | None:
+    """The index of the template that a URI belongs to, and its variables. A match of the tidy form comes first."""
+    for spelling, has_default_port in spellings(uri):
+        for index, template in enumerate(templates):
+            if (template.has_port or not has_default_port) and (variables := template.match(spelling)) is not None:
+                return index, variables
+    return None
+
+
+@lru_cache(maxsize=4)
+def _positions_in(tidy_uri: str) -> tuple[Positions, Positions]:
+    """The URI is read once for all the templates."""
+    as_given, folded = Positions(tidy_uri), fold_case(tidy_uri)
+    return as_given, as_given if folded == tidy_uri else Positions(folded)
 
 
 def _parse_variable(text: str) -> _Variable:
@@ -142,46 +154,55 @@ def _parse_variable(text: str) -> _Variable:
     return _Variable(found[1], bool(found[2]), int(found[3]) if found[3] else None)
 
 
-def _can_end(text: str, position: int, rest_matches: list[bool]) -> bool:
-    return rest_matches[position] and "%" not in text[max(position - 2, 0) : position]
-
-
-def _starts(part: str | _Slot, text: str, rest_matches: list[bool]) -> list[bool]:
-    """For each position: can this part start there, and be followed by the rest?"""
+def _starts(part: str | _Slot, uri: Positions, rest_matches: int) -> int:
+    """The positions at which this part can start, and be followed by the rest."""
     if isinstance(part, str):
-        return [text.startswith(part, at) and rest_matches[at + len(part)] for at in range(len(text) + 1)]
-    starts = [False] * (len(text) + 1)
-    can_finish = rest_matches[-1]  # From the next position, through characters that a value may hold.
-    for at in reversed(range(len(text))):
-        holds = can_finish and text[at] not in part.stops
-        starts[at] = can_finish and text[at] in part.leads if part.leads else holds
-        can_finish = holds or _can_end(text, at, rest_matches)
-    return starts
+        for character in reversed(part):
+            rest_matches = rest_matches and uri.back_over(character, rest_matches)
+        return rest_matches
+    ends = rest_matches & uri.outside_escapes
+    values = uri.back_until(part.stops, ends)
+    return uri.back_over(part.leads, values | ends) if part.leads else values
+
+
+def _reach(slot: _Slot, text: str, begin: int) -> int:
+    """The furthest that a slot's text can go."""
+    reach = min((at for stop in slot.stops if (at := text.find(stop, begin)) >= 0), default=len(text))
+    if not slot.named and (longest := slot.variables[0].longest):
+        return begin + sum(len(each[0]) for each in islice(_CHARACTER.finditer(text, begin, reach), longest))
+    return reach
 
 
 def _decode(text: str) -> str:
     return unquote(text, errors="strict")
 
 
+@lru_cache(maxsize=4)
+def _pairs(text: str, separator: str) -> dict[str, tuple[str, ...]]:
+    """Remembered, because many templates may try the same long query."""
+    pairs: dict[str, list[str]] = {}
+    for pair in filter(None, text.split(separator)):
+        name, _, value = pair.partition("=")
+        pairs.setdefault(_decode(name), []).append(_decode(value))
+    return {name: tuple(values) for name, values in pairs.items()}
+
+
 def _read(slot: _Slot, text: str) -> list[tuple[_Variable, Any]]:
     if not slot.named:
         (variable,) = slot.variables
         return [(variable, list(map(_decode, text.split(slot.separator))) if variable.explode else _decode(text))]
-    pairs: dict[str, list[str]] = {}
-    for pair in filter(None, text.split(slot.separator)):
-        name, _, value = pair.partition("=")
-        pairs.setdefault(_decode(name), []).append(_decode(value))
+    pairs = dict(_pairs(text, slot.separator))
     found: list[tuple[_Variable, Any]] = []
     for variable in slot.variables:
         if values := pairs.pop(_decode(variable.name), None):
-            found.append((variable, values if variable.explode else _only(values)))
+            found.append((variable, list(values) if variable.explode else _only(values)))
     if pairs:  # Only an exploded variable that held a mapping expands to names that the template lacks.
         unused = [each for each in slot.variables if each.explode and each not in dict(found)]
         found.append((_only(unused), {name: _only(values) for name, values in pairs.items()}))
     return found
 
 
-def _only(values: list[Any]) -> Any:
+def _only(values: Sequence[Any]) -> Any:
     (value,) = values
     return value
 

@@ -1,6 +1,7 @@
 """When two URIs are the same URI (RFC 3986, section 6)."""
 
 import re
+from collections.abc import Iterator
 from urllib.parse import quote
 
 _DEFAULT_PORTS = {"http": ":80", "https": ":443", "ws": ":80", "wss": ":443"}
@@ -15,16 +16,26 @@ def canonical(uri: str) -> str:
 
 def tidy(uri: str) -> str:
     """Normalises all but the case of scheme and host, where a template may have a variable."""
+    return next(spellings(uri))[0]
+
+
+def spellings(uri: str) -> Iterator[tuple[str, bool]]:
+    """The tidy form, and then the forms that keep what tidying drops: a default port, a lone `/`, dot segments.
+
+    A template may have a variable for any of those. With each form comes whether the default port was put in.
+    """
     escaped = quote(uri, safe="%:/?#[]@!$&'()*+,;=", errors="surrogatepass")
     parts = re.match(_PARTS, re.sub("%([0-9A-Fa-f]{2})?", _tidy_escape, escaped))
     assert parts  # Every group is optional.
     scheme, authority, path, rest = parts.groups()
-    if path.startswith("/"):
-        path = _without_dot_segments(path)
+    starts = [(f"{scheme}:" if scheme else "") + ("" if authority is None else f"//{authority}")]
+    paths = [_without_dot_segments(path) if path.startswith("/") else path, path]
     if authority is not None and (port := _DEFAULT_PORTS.get((scheme or "").lower())):
-        authority = authority.removesuffix(port).removesuffix(":")
-        path = "" if path == "/" else path
-    return (f"{scheme}:" if scheme else "") + ("" if authority is None else f"//{authority}") + path + rest
+        host = authority.removesuffix(port).removesuffix(":")
+        starts = [f"{scheme}://{host}", f"{scheme}://{host}{port}"]
+        if paths[0] in ("", "/"):
+            paths = ["", "/", path]
+    yield from ((start + each + rest, start != starts[0]) for each in dict.fromkeys(paths) for start in starts)
 
 
 def fold_case(tidy_uri: str) -> str:

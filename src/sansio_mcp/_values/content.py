@@ -115,5 +115,13 @@ class EmbeddedResource:
     meta: JsonObject | None = field(default=None, kw_only=True)
 
 
+@frozen
+class UnknownContent:
+    """A block of a kind that this library does not know, as a peer sent it. It is passed on unchanged."""
+
+    type: str
+    members: JsonObject
+
+
 Content = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource
 """Any block of a tool's result or a prompt's message."""

@@ -17,8 +17,11 @@ def _is_form_field(schema: Any) -> bool:
     if not isinstance(schema, Mapping) or None in schema.values() or schema.get("format", "uri") not in _FORMATS:
         return False
     if schema.get("type") == "array":
-        items = schema.get("items", {})
-        is_titled = "anyOf" in items and all({"const", "title"} <= each.keys() for each in items["anyOf"])
+        if not isinstance(items := schema.get("items"), Mapping):
+            return False
+        is_titled = isinstance(options := items.get("anyOf"), list | tuple) and all(
+            isinstance(each, Mapping) and {"const", "title"} <= each.keys() for each in options
+        )
         return is_titled or ("enum" in items and items.get("type") == "string")
     return schema.get("type") in ("string", "number", "integer", "boolean")
 

@@ -40,13 +40,20 @@ class ToolResult:
 
     @classmethod
     def structured(cls, value: Any) -> Self:
-        """A JSON value, and the same as text for clients that read only that."""
-        return cls((TextContent(encode(value).decode()),), structured_content=value)
+        """A JSON value, and the same as text for clients that read only that. It is encoded now, once."""
+        encoded = encode(value)
+        result = cls((TextContent(encoded.decode()),), structured_content=value)
+        vars(result)["_encoded"] = encoded  # No field, so that `attrs.evolve` leaves it behind.
+        return result
 
     @property
     def joined_text(self) -> str:
         """Its blocks of text, with a line break between them."""
         return _joined(self.content)
+
+
+def encoded_structure(result: ToolResult) -> bytes:
+    return vars(result).get("_encoded") or encode(result.structured_content)
 
 
 @frozen

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, invalid_params
 from .._base.json import JsonObject, encode
-from .._values.content import AudioContent
+from .._values.content import Annotations, AudioContent
 from .._values.questions import (
     Answer,
     ElicitationAnswer,
@@ -27,6 +27,7 @@ from .revisions import Column, Feature
 from .schemas import Validator
 
 ELICIT, SAMPLE, LIST_ROOTS = "elicitation/create", "sampling/createMessage", "roots/list"
+_SAMPLED_TYPES = ("text", "image", "audio", "tool_use", "tool_result")
 _ANSWERS: dict[str, type[Answer]] = {ELICIT: ElicitationAnswer, SAMPLE: SamplingAnswer, LIST_ROOTS: RootsAnswer}
 
 
@@ -63,9 +64,9 @@ def _needs(question: Question) -> tuple[str, str | None, list[Feature]]:
         case UrlQuestion():
             return "elicitation", "url", [Feature.URL_QUESTIONS]
         case SamplingQuestion():
-            kinds = {type(block) for message in question.messages for block in message.content}
-            features = [Feature.AUDIO] * (AudioContent in kinds)
-            if question.tools or question.tool_choice or ToolUseContent in kinds:
+            kinds = {getattr(block, "type", None) for message in question.messages for block in message.content}
+            features = [Feature.AUDIO] * (AudioContent.type in kinds)
+            if question.tools or question.tool_choice or ToolUseContent.type in kinds:
                 return "sampling", "tools", [*features, Feature.SAMPLING_WITH_TOOLS]
             return "sampling", None, features
         case _:
@@ -89,7 +90,9 @@ def _put(question: Question, revision: Column, declared: JsonObject) -> dict[str
             return {"method": ELICIT, "params": write(question, revision)}
         case UrlQuestion():
             params = {"mode": "url", **write(question, revision)}
-            if Feature.ELICITATION_ID not in revision.lacks:
+            if Feature.ELICITATION_ID in revision.lacks:
+                params.pop("elicitationId", None)  # That of the peer from which the question was read.
+            else:
                 params["elicitationId"] = os.urandom(16).hex()
             return {"method": ELICIT, "params": params}
         case SamplingQuestion(messages=messages):
@@ -128,6 +131,8 @@ def read_question(posed: JsonObject) -> Question:
 
 def read_answer(posed: JsonObject, shape: Any, validator: Validator, member: str) -> Answer:
     """The answer to a posed question, or -32602."""
+    if posed["method"] == SAMPLE and isinstance(shape, dict):
+        _check_sampled(shape.get("content") or [], f"{member}.content")
     answer = read(shape, _ANSWERS[posed["method"]], member)
     if not isinstance(answer, ElicitationAnswer):
         return answer
@@ -139,6 +144,16 @@ def read_answer(posed: JsonObject, shape: Any, validator: Validator, member: str
     if problem := validator(schema)(content):
         raise invalid_params(f"'{member}.content' does not fit the form: {problem}")
     return evolve(answer, content=content)
+
+
+def _check_sampled(content: Any, member: str) -> None:
+    """A server's application is promised more than the codec asks: only blocks that it could have made itself."""
+    for index, shape in enumerate(content if isinstance(content, list) else [content]):
+        if not isinstance(shape, dict) or shape.get("type") not in _SAMPLED_TYPES:
+            raise invalid_params(f"'{member}.{index}.type' must be {' or '.join(map(repr, _SAMPLED_TYPES))}")
+        annotations = read(shape.get("annotations") or {}, Annotations, f"{member}.{index}.annotations")
+        if not 0 <= (annotations.priority or 0) <= 1:
+            raise invalid_params(f"'{member}.{index}.annotations.priority' must be >= 0 and <= 1")
 
 
 def worth_sealing(posed: JsonObject) -> JsonObject:

@@ -45,7 +45,8 @@ def _only_object_structure(result: Any) -> Any:
 
 def _booleans_as_schemas(tool: Tool) -> Tool:
     def rewritten(schema: JsonObject) -> JsonObject:
-        properties = schema.get("properties", {})
+        if not isinstance(properties := schema.get("properties"), Mapping):
+            return schema
         spelt_out: JsonObject = {
             name: {} if each else {"not": {}} for name, each in properties.items() if type(each) is bool
         }

@@ -24,6 +24,7 @@ class Feature(StrEnum):
     COMPLETIONS_CAPABILITY = auto()
     PROGRESS_MESSAGE = auto()
     CACHE_HINTS = auto()
+    RESULT_TYPES = auto()
     AUDIO = "AudioContent"
     RESOURCE_LINKS = auto()
     TITLES = auto()
@@ -80,6 +81,7 @@ _SPANS: dict[tuple[str | None, str | None], tuple[Feature | ErrorCode, ...]] = {
     ),
     ("2026-07-28", None): (
         Feature.CACHE_HINTS,
+        Feature.RESULT_TYPES,
         Feature.OUTPUT_OF_ANY_TYPE,
         Feature.BOOLEAN_SCHEMAS,
         ErrorCode.HEADER_MISMATCH,
@@ -100,6 +102,8 @@ _MEMBERS: dict[str, Feature | None] = {
     "*.icons": Feature.ICONS,
     "*.ttlMs": Feature.CACHE_HINTS,
     "*.cacheScope": Feature.CACHE_HINTS,
+    "*.resultType": Feature.RESULT_TYPES,
+    "FormQuestion.mode": Feature.URL_QUESTIONS,
     "Annotations.lastModified": Feature.LAST_MODIFIED,
     "ServerInfo.description": Feature.SERVER_DETAILS,
     "ServerInfo.websiteUrl": Feature.SERVER_DETAILS,

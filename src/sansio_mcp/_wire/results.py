@@ -1,0 +1,52 @@
+"""A tool's result as it is sent: checked against its output schema, with what is large encoded only once."""
+
+from typing import Any
+
+from .._base.errors import LocalProtocolError
+from .._base.json import LONG_TEXT, encode
+from .._values.results import ToolResult, encoded_structure
+from .codec import write
+from .revisions import Column, Feature
+from .schemas import Check, check_encoded
+
+_STRUCTURE = "structuredContent"
+
+
+def tool_result(result: ToolResult, column: Column, check_output: Check | None) -> tuple[bytes, dict[str, Any]]:
+    """Members that are already encoded, without braces, and the other members.
+
+    ValueError says how a successful result breaks the output schema.
+    """
+    members = write(result, column)
+    encoded = []
+    for block in members["content"]:
+        if type(text := block.get("text")) is str and len(text) > LONG_TEXT:
+            encoded.append(b'"content":[%b]' % b",".join(map(_encode_block, members.pop("content"))))
+            break
+    if check_output is not None or _STRUCTURE in members:
+        is_sent = members.pop(_STRUCTURE, None) is not None
+        if result.structured_content is None and Feature.OUTPUT_OF_ANY_TYPE not in column.lacks:
+            # Null is a value here: one that a peer sent, or that a schema may ask for.
+            is_sent = not result.is_error or _STRUCTURE in getattr(result, "remainder", ())
+        if (structure := _checked_structure(result, check_output)) and is_sent:
+            encoded.append(b'"structuredContent":%b' % structure)
+    return b",".join(encoded), members
+
+
+def _checked_structure(result: ToolResult, check: Check | None) -> bytes | None:
+    """None if an error's structured content does not fit: strict clients would refuse its text along with it."""
+    try:
+        structure = encoded_structure(result)
+    except LocalProtocolError:
+        if result.is_error:
+            return None
+        raise
+    problem = check and check_encoded(check, structure)
+    if problem and not result.is_error:
+        raise ValueError(problem)
+    return None if problem else structure
+
+
+def _encode_block(block: dict[str, Any]) -> bytes:
+    """By itself, a long string is encoded several times as fast."""
+    return b"{%b}" % b",".join(b"%b:%b" % (encode(name), encode(each)) for name, each in block.items())

@@ -1,0 +1,199 @@
+"""Values to their JSON shapes: one cattrs converter for each revision, whose hooks check and never coerce."""
+
+from binascii import b2a_base64
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from functools import cache, partial
+from types import NoneType
+from typing import Any, get_args
+
+import attrs
+from cattrs import BaseConverter
+from cattrs.gen import make_dict_unstructure_fn_from_attrs
+
+from .._base.errors import LocalProtocolError
+from .._values.content import UnknownContent
+from . import fields
+from .downgrades import NEAREST
+from .fields import Mismatch, check_choice, check_object, check_scalar, choices_of
+from .revisions import Column, Feature
+
+Hook = Callable[[Any], Any]
+
+
+@cache
+def _converter(column: Column) -> BaseConverter:
+    converter = BaseConverter()
+    for scalar in fields.SCALARS:
+        converter.register_unstructure_hook(scalar, _scalar_writer(scalar))
+    converter.register_unstructure_hook(bytes, _write_base64)
+    factories: list[tuple[Callable[[Any], bool], Callable[[Any], Hook]]] = [  # The last that applies is used.
+        (lambda _: True, fields.refuse),
+        (fields.is_new_type, lambda annotation: _writer(column, annotation.__supertype__)),
+        (fields.is_anything, lambda _: lambda value: value),
+        (lambda annotation: isinstance(annotation, type) and issubclass(annotation, Enum), _enum_writer),
+        (fields.is_literal, lambda annotation: lambda value: check_choice(value, get_args(annotation))),
+        (attrs.has, lambda cls: _value_writer(column, (cls,))),
+        (fields.is_object, lambda annotation: _object_writer(column, annotation)),
+        (fields.is_array, lambda annotation: _array_writer(column, annotation)),
+        (fields.is_row, lambda annotation: _row_writer(column, annotation)),
+        (fields.is_union, lambda annotation: _union_writer(column, annotation)),
+    ]
+    for applies, factory in factories:
+        converter.register_unstructure_hook_factory(applies, factory)
+    return converter
+
+
+def _writer(column: Column, annotation: Any) -> Hook:
+    return _converter(column).get_unstructure_hook(annotation)
+
+
+@cache
+def class_writer(cls: Any, column: Column) -> Hook:
+    """Made when the first value of the class is written, which keeps start-up short and lets a class hold itself."""
+    if not attrs.has(cls):
+        raise LocalProtocolError(f"Only an instance of an attrs class can be converted, not a {cls.__name__}.")
+    if cls is UnknownContent:
+        return lambda block: {"type": block.type, **block.members}
+    # The table of revisions knows our classes, and those derived from them, by name.
+    ours = next((base for base in reversed(cls.__mro__) if fields.is_ours(base) and attrs.has(base)), None)
+    write = _members_writer(cls, ours, column)
+    for owner, feature, nearest in NEAREST:
+        if ours and owner == ours.__name__ and feature in column.lacks:
+            write = partial(_write_nearest, nearest, write, column)
+    return write
+
+
+def _write_nearest(nearest: Hook, write: Hook, column: Column, value: Any) -> Any:
+    other = nearest(value)
+    return write(other) if type(other) is type(value) else class_writer(other.__class__, column)(other)
+
+
+def _members_writer(cls: type, ours: type | None, column: Column) -> Hook:
+    def is_written(member: str) -> bool:
+        return ours is None or not column.lacks_member(ours.__name__, member)
+
+    members = fields.members_of(getattr(cls, "plain_class", cls))
+    written = [_as_written(member, field) for member, field in members.items() if is_written(member)]
+    options: Any = {"_cattrs_omit_if_default": True, "_cattrs_use_alias": True, "_cattrs_use_linecache": False}
+    write: Hook = make_dict_unstructure_fn_from_attrs(written, cls, _converter(column), **options)
+    if tag := fields.tag_of(cls):
+        write = partial(_write_tagged, tag, write)
+    if cls is not ours:
+        from .received import remainder_of
+
+        write = partial(_write_remainder, lambda value: _only(is_written, remainder_of(value)), write)
+    for member, field in members.items():
+        if field.metadata.get("one_stands_alone"):
+            write = partial(_write_one_alone, member, write, column)
+    return write
+
+
+def _as_written(member: str, field: Any) -> Any:
+    if field.default is attrs.NOTHING and NoneType in choices_of(field.type):
+        return field.evolve(alias=member, default=None, converter=None)
+    return field.evolve(alias=member, default=field.default if fields.is_omitted_at_default(field) else attrs.NOTHING)
+
+
+def _write_tagged(tag: str, write: Hook, value: Any) -> Any:
+    return {"type": tag, **write(value)}
+
+
+def _only(is_written: Callable[[str], bool], members: Mapping[str, Any]) -> dict[str, Any]:
+    return {member: each for member, each in members.items() if is_written(member)}
+
+
+def _write_remainder(remainder_of: Hook, write: Hook, value: Any) -> Any:
+    shape = write(value)
+    return shape | _only(lambda member: member not in shape, remainder_of(value))
+
+
+def _write_one_alone(member: str, write: Hook, column: Column, value: Any) -> Any:
+    """A list of one block is written as that block, unless it came as a list and the revision allows that."""
+    shape = write(value)
+    if len(shape[member]) == 1 and (
+        member not in getattr(value, "remainder", ()) or Feature.SAMPLING_BLOCK_LISTS in column.lacks
+    ):
+        (shape[member],) = shape[member]
+    return shape
+
+
+def _value_writer(column: Column, classes: tuple[Any, ...]) -> Hook:
+    accepted: Any = (*classes, UnknownContent) if len(classes) > 1 and all(map(fields.tag_of, classes)) else classes
+
+    def write(value: Any) -> Any:
+        if not isinstance(value, accepted):
+            raise Mismatch(" or ".join(each.__name__ for each in classes), value)
+        return class_writer(value.__class__, column)(value)
+
+    return write
+
+
+def _union_writer(column: Column, annotation: Any) -> Hook:
+    choices = choices_of(annotation)
+    if all(map(attrs.has, choices)):
+        return _value_writer(column, choices)
+    writers = [_writer(column, each) for each in choices]
+
+    def write(value: Any) -> Any:
+        mismatches = []
+        for write_choice in writers:
+            try:
+                return write_choice(value)
+            except Mismatch as mismatch:
+                mismatches.append(mismatch)
+        raise Mismatch.of_all(mismatches, value)
+
+    return write
+
+
+def _array_writer(column: Column, annotation: Any) -> Hook:
+    write_item = _writer(column, (*get_args(annotation), Any)[0])
+
+    def write(items: Any) -> list[Any]:
+        if type(items) is not tuple and (isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable)):
+            raise Mismatch("a list", items)
+        return [write_item(each) for each in items]
+
+    return write
+
+
+def _row_writer(column: Column, annotation: Any) -> Hook:
+    writers = [_writer(column, each) for each in get_args(annotation)]
+
+    def write(items: Any) -> list[Any]:
+        if not isinstance(items, tuple | list) or len(items) != len(writers):
+            raise Mismatch(f"a tuple of {len(writers)}", items)
+        return [write_item(each) for write_item, each in zip(writers, items, strict=True)]
+
+    return write
+
+
+def _object_writer(column: Column, annotation: Any) -> Hook:
+    key, item = get_args(annotation) or (str, Any)
+    if key is str and fields.is_anything(item):  # Schemas, arguments and `_meta` pass through unwalked.
+        return check_object
+    write_key, write_item = _writer(column, key), _writer(column, item)
+    return lambda members: {
+        check_scalar(write_key(name), str): write_item(each) for name, each in check_object(members).items()
+    }
+
+
+def _scalar_writer(kind: type) -> Hook:
+    def write(value: Any) -> Any:
+        if type(value) is kind:
+            return value
+        check_scalar(value, kind)
+        return value.value if isinstance(value, Enum) else value  # cattrs takes a StrEnum for a str.
+
+    return write
+
+
+def _enum_writer(cls: type[Enum]) -> Hook:
+    return lambda value: check_choice(value, list(cls)).value
+
+
+def _write_base64(data: Any) -> str:
+    if not isinstance(data, bytes | bytearray):
+        raise Mismatch("bytes, not yet in base64", data)
+    return b2a_base64(data, newline=False).decode()
