@@ -1,117 +1,142 @@
-"""Follows a task to its result. The blocking client runs these coroutines too: there, each `await` blocks."""
+"""Follows a task to its result. These generators do no I/O, so every client shares them."""
 
-from typing import Any, Protocol
+from collections.abc import Generator, Mapping
+from typing import Any, TypeVar, Unpack
 
-from sansio_mcp import ErrorCode, RpcError
+from sansio_mcp import ErrorCode, RpcError, ToolResult
+from sansio_mcp.client import Call, Extension, InvalidResult, Options
 
-TASKS = "io.modelcontextprotocol/tasks"
+_T = TypeVar("_T")
+_Steps = Generator[Call[Any], Any, _T]
+_Json = Mapping[str, Any]
 
 _USUAL_PAUSE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 0.02, 60.0
-_LONGEST_OUTAGE = 60.0  # Seconds of failing polls: time for a server, or its store, to restart.
+_TRIES = 60  # A second apart: time for a server, or its store, to restart.
 
 
-class Link(Protocol):
-    """What a follower needs of a client, for one call."""
-
-    @property
-    def timeout(self) -> float | None:
-        """Seconds to wait for the whole task, if the call set a limit."""
-
-    @property
-    def is_http(self) -> bool:
-        """Whether a request can succeed after a `ConnectionError`."""
-
-    def now(self) -> float: ...
-    def abandon(self, method: str, params: dict[str, Any]) -> None: ...
-    async def request(self, method: str, params: dict[str, Any]) -> dict[str, Any]: ...
-    async def sleep(self, seconds: float) -> None: ...
-    async def answer(self, question: dict[str, Any]) -> dict[str, Any]: ...
-    async def progress(self, done: float, total: float | None, message: str | None) -> None: ...
+def _follow_new(created: _Json, call: Call[Any]) -> _Steps[_Json]:
+    """The caller never sees this task's id, so nobody else could stop it if the call is given up."""
+    if call.method != "tools/call":  # Tasks, "Capability Negotiation".
+        raise InvalidResult(f"The server answered {call.method} with a task, which only a tool call can be", created)
+    task_id = _member(created, "taskId", str)
+    call.cleanup = Call.request("tasks/cancel", {"taskId": task_id})
+    task = yield from _Follower(task_id, call.options.get("timeout")).until_final()
+    call.cleanup = None
+    return _result_of(task)
 
 
-def id_of(task: dict[str, Any]) -> str:
-    task_id: str = _member(task, "taskId", str)
-    return task_id
+TASKS = Extension(
+    "io.modelcontextprotocol/tasks",
+    results={"task": _follow_new},
+    name_members=dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), "taskId"),
+)
 
 
-async def follow_or_cancel(created: dict[str, Any], link: Link) -> dict[str, Any]:
-    """The result of a task whose id the caller never sees, so that nobody else could stop it."""
-    task_id = id_of(created)
-    try:
-        return await follow(task_id, link)
-    except BaseException:
-        link.abandon("tasks/cancel", {"taskId": task_id})
-        raise
+def start(name: str, arguments: _Json | None = None, **options: Unpack[Options]) -> Call[str | ToolResult]:
+    def steps() -> _Steps[Any]:
+        params = call = {"name": name, "arguments": arguments or {}}
+        while True:
+            result = yield Call.request("tools/call", params, resolve=False)
+            if result.get("resultType") == "task":
+                return _member(result, "taskId", str)
+            if result.get("resultType") != "input_required":
+                return (yield Call.tool_result(name, result))
+            state = {"requestState": result["requestState"]} if "requestState" in result else {}
+            params = {**call, **state, "inputResponses": (yield Call.ask(result.get("inputRequests") or {}))}
+
+    return Call.steps(steps(), **options)
 
 
-async def follow(task_id: str, link: Link) -> dict[str, Any]:
-    """Polls a task and answers its questions. Returns its result, or raises its error."""
-    follower = _Follower(task_id, link)
-    while True:
-        task = await follower.request("tasks/get")
-        match _member(task, "status", str):
-            case "completed":
-                return dict(_member(task, "result", dict))
-            case "failed":
-                error = _member(task, "error", dict)
-                raise RpcError(_member(error, "code", int), _member(error, "message", str), error.get("data"))
-            case "cancelled":
-                raise RpcError(ErrorCode.INVALID_REQUEST, "The task was cancelled", {"taskId": task_id})
-            case "input_required":
-                await follower.answer(_member(task, "inputRequests", dict))
-        await follower.report(task.get("statusMessage"))
-        wanted = task.get("pollIntervalMs")
-        await follower.pause(wanted / 1000 if isinstance(wanted, int | float) else _USUAL_PAUSE)
+def resume(task_id: str, **options: Unpack[Options]) -> Call[ToolResult]:
+    def steps() -> _Steps[Any]:
+        task = yield from _Follower(task_id, options.get("timeout")).until_final()
+        return (yield Call.tool_result("", _result_of(task)))
+
+    if not isinstance(task_id, str):
+        raise TypeError(f"A task's id is a string, not {task_id!r:.100}. If start_task() gave a result, no task was made.")
+    return Call.steps(steps(), **options)
+
+
+def cancel(task_id: str, **options: Unpack[Options]) -> Call[None]:
+    def steps() -> _Steps[None]:
+        yield Call.request("tasks/cancel", {"taskId": task_id})
+
+    return Call.steps(steps(), **options)
 
 
 class _Follower:
-    def __init__(self, task_id: str, link: Link) -> None:
-        self._id, self._link = task_id, link
-        self._deadline = float("inf") if link.timeout is None else link.now() + link.timeout
+    """`patience` is a timeout given to this very call. The client's usual one is too short for long work."""
+
+    def __init__(self, task_id: str, patience: float | None) -> None:
+        self._id, self._patience = task_id, patience
+        self._quiet_seconds = 0.0
         self._answered: set[str] = set()
         self._message: str | None = None
         self._reports = 0
 
-    async def request(self, method: str, **params: Any) -> dict[str, Any]:
+    def until_final(self) -> _Steps[_Json]:
+        while True:
+            task = yield from self._request("tasks/get")
+            if _member(task, "status", str) in ("completed", "failed", "cancelled"):
+                return task
+            yield from self._report(task.get("statusMessage"))
+            if task["status"] == "input_required":
+                yield from self._answer(_member(task, "inputRequests", dict))
+            wanted = task.get("pollIntervalMs")
+            seconds = wanted / 1000 if isinstance(wanted, int | float) else _USUAL_PAUSE
+            yield from self._pause(min(max(seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+
+    def _request(self, method: str, **params: Any) -> _Steps[_Json]:
         """Repeats it through an outage. That is safe: a server ignores an answer that it already has."""
-        gives_up = self._link.now() + _LONGEST_OUTAGE
+        tries = 0
         while True:
             try:
-                return await self._link.request(method, {"taskId": self._id, **params})
+                return dict((yield Call.request(method, {"taskId": self._id, **params})))
             except (ConnectionError, RpcError) as error:
-                if not self._may_pass(error) or self._link.now() >= gives_up:
+                tries += 1
+                if tries == _TRIES or not _may_pass(error):
                     raise
-            await self.pause(_USUAL_PAUSE)
+            yield from self._pause(_USUAL_PAUSE)
 
-    def _may_pass(self, error: ConnectionError | RpcError) -> bool:
-        if isinstance(error, RpcError):
-            return error.code == ErrorCode.INTERNAL_ERROR
-        return self._link.is_http and getattr(error, "status", 500) >= 500
+    def _answer(self, questions: _Json) -> _Steps[None]:
+        """A question may stay listed for a while after its answer, but the user sees it once."""
+        if new := {key: each for key, each in questions.items() if key not in self._answered}:
+            self._answered.update(new)
+            self._quiet_seconds = 0
+            yield from self._request("tasks/update", inputResponses=(yield Call.ask(new)))
 
-    async def answer(self, questions: dict[str, Any]) -> None:
-        """A question stays listed until the server has taken in its answer, but the user sees it once."""
-        began = self._link.now()
-        answers = {key: await self._link.answer(each) for key, each in questions.items() if key not in self._answered}
-        self._deadline += self._link.now() - began  # The user's time is not the server's.
-        if answers:
-            self._answered.update(answers)
-            await self.request("tasks/update", inputResponses=answers)
-
-    async def report(self, message: object) -> None:
+    def _report(self, message: object) -> _Steps[None]:
         """A task has a message and no figures, so `done` counts the messages."""
         if isinstance(message, str) and message != self._message:
-            self._message = message
+            self._message, self._quiet_seconds = message, 0
             self._reports += 1
-            await self._link.progress(self._reports, None, message)
+            yield Call.report(self._reports, None, message)
 
-    async def pause(self, seconds: float) -> None:
-        left = self._deadline - self._link.now()
-        if left <= 0:
-            raise TimeoutError(f"The task {self._id!r:.100} did not end within {self._link.timeout} seconds.")
-        await self._link.sleep(min(max(seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE, left))
+    def _pause(self, seconds: float) -> _Steps[None]:
+        if self._patience is not None:
+            if self._quiet_seconds >= self._patience:
+                raise TimeoutError(f"The task showed no progress for {self._patience} seconds.")
+            seconds = min(seconds, max(self._patience - self._quiet_seconds, _SHORTEST_PAUSE))
+        self._quiet_seconds += seconds
+        yield Call.sleep(seconds)
 
 
-def _member(shape: dict[str, Any], name: str, kind: type) -> Any:
+def _may_pass(error: ConnectionError | RpcError) -> bool:
+    if isinstance(error, RpcError):
+        return error.code == ErrorCode.INTERNAL_ERROR and not isinstance(error, InvalidResult)
+    return getattr(error, "status", 500) >= 500
+
+
+def _result_of(task: _Json) -> _Json:
+    if task["status"] == "cancelled":
+        raise RpcError(ErrorCode.INVALID_REQUEST, "The task was cancelled")
+    if task["status"] == "failed":
+        error = _member(task, "error", dict)
+        raise RpcError(_member(error, "code", int), _member(error, "message", str), error.get("data"))
+    return dict(_member(task, "result", dict))
+
+
+def _member(shape: _Json, name: str, kind: type) -> Any:
     if type(shape.get(name)) is not kind:
-        raise RpcError(ErrorCode.INTERNAL_ERROR, f"The server sent a task without a valid {name!r}")
+        raise InvalidResult(f"The server sent a task without a valid {name!r}", shape)
     return shape[name]

@@ -1,0 +1,23 @@
+"""A connection to Redis that fails quickly. Its users decide what is safe to repeat."""
+
+from .._extras import needs_extra
+
+with needs_extra("redis"):
+    from redis import Redis, RedisError
+    from redis.backoff import NoBackoff
+    from redis.retry import Retry
+
+__all__ = ["Redis", "RedisError", "open_redis"]
+
+_TIMEOUT_SECONDS = 3.0
+
+
+def open_redis(url: str) -> Redis:
+    """Connects on first use. Options in the URL's query win over those given here."""
+    return Redis.from_url(
+        url,
+        socket_timeout=_TIMEOUT_SECONDS,
+        socket_connect_timeout=_TIMEOUT_SECONDS,
+        retry=Retry(NoBackoff(), 0),
+        max_connections=10_000,  # The threads that use it are bounded, and the library refuses at its limit.
+    )

@@ -1,0 +1,123 @@
+"""Where tasks are kept. A store holds bytes, and knows nothing of what they mean."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from heapq import heappop, heappush
+from threading import Lock
+from typing import NamedTuple, Protocol
+
+from sansio_mcp import ErrorCode, RpcError
+
+from .._io.files import log_failure
+
+
+class Key(NamedTuple):
+    owner: str
+    id: str
+
+
+class Store(Protocol):
+    """Each method is atomic, may block, and raises `Unavailable` while the store is down."""
+
+    def now(self) -> float:
+        """One clock for all who share the store."""
+
+    def get(self, key: Key) -> bytes | None:
+        """None if it is missing or has expired."""
+
+    def add(self, key: Key, data: bytes, expires_at: float, most: int) -> bool:
+        """False if the owner already has `most` entries."""
+
+    def swap(self, key: Key, old: bytes, new: bytes, expires_at: float) -> bool:
+        """False if the entry is no longer `old`."""
+
+
+class Unavailable(RpcError):
+    """What tasks depend on is down. The client is told which part; only the log has the details."""
+
+    def __init__(self, part: str) -> None:
+        super().__init__(ErrorCode.INTERNAL_ERROR, f"The task {part} is unavailable. Try again later")
+
+
+class Outages:
+    """Turns a library's errors into `Unavailable`, and logs the first of each outage."""
+
+    def __init__(self, part: str, *errors: type[Exception]) -> None:
+        self._part, self._errors = part, errors
+        self._is_down = False
+
+    @contextmanager
+    def reported(self) -> Iterator[None]:
+        try:
+            yield
+        except self._errors as error:
+            if not self._is_down:
+                log_failure(error, f"using the task {self._part}")
+            self._is_down = True
+            raise Unavailable(self._part) from error
+        self._is_down = False
+
+
+def open_store(where: str | os.PathLike[str] | None) -> Store:
+    if where is None:
+        return MemoryStore()
+    if not isinstance(where, str | os.PathLike) or where in ("", ":memory:"):
+        raise TypeError(f'store is a path such as "tasks.db", a Redis URL, or None for memory, not {where!r}.')
+    if isinstance(where, str) and "://" in where:
+        if (scheme := where.partition("://")[0]) not in ("redis", "rediss", "unix"):
+            raise ValueError(f"store takes a redis://, rediss:// or unix:// URL, not {scheme}://. For SQLite, give a path.")
+        from ._redis_store import RedisStore
+
+        return RedisStore(where)
+    from ._sqlite_store import SqliteStore
+
+    return SqliteStore(where)
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._owners: dict[str, dict[str, tuple[bytes, float]]] = {}
+        self._expiries: list[tuple[float, Key]] = []  # A heap. An entry's own expiry may have moved on since.
+
+    def now(self) -> float:
+        return time.time()
+
+    def get(self, key: Key) -> bytes | None:
+        with self._lock:
+            return self._get(key)
+
+    def add(self, key: Key, data: bytes, expires_at: float, most: int) -> bool:
+        with self._lock:
+            self._drop_expired()
+            entries = self._owners.setdefault(key.owner, {})
+            if len(entries) >= most:
+                return False
+            entries[key.id] = data, expires_at
+            heappush(self._expiries, (expires_at, key))
+            return True
+
+    def swap(self, key: Key, old: bytes, new: bytes, expires_at: float) -> bool:
+        with self._lock:
+            if self._get(key) != old:
+                return False
+            self._owners[key.owner][key.id] = new, expires_at
+            return True
+
+    def _get(self, key: Key) -> bytes | None:
+        data, expires_at = self._owners.get(key.owner, {}).get(key.id, (None, 0))
+        return data if expires_at > self.now() else None
+
+    def _drop_expired(self) -> None:
+        now = self.now()
+        while self._expiries and self._expiries[0][0] <= now:
+            _, key = heappop(self._expiries)
+            entries = self._owners[key.owner]
+            if (expires_at := entries[key.id][1]) > now:
+                heappush(self._expiries, (expires_at, key))
+                continue
+            del entries[key.id]
+            if not entries:
+                del self._owners[key.owner]

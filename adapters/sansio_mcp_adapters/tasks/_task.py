@@ -1,0 +1,138 @@
+"""A task's life, as pure code: one table of states, and the record that is stored."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from attrs import asdict, evolve, field, frozen
+
+from sansio_mcp import ErrorCode, RpcError
+
+TASKS = "io.modelcontextprotocol/tasks"
+
+State = Literal["queued", "running", "asking", "completed", "failed", "cancelled"]
+Event = Literal["start", "renew", "ask", "answer", "requeue", "complete", "fail", "cancel"]
+
+# An event that a state does not list changes nothing. So a late finish never overwrites a cancellation.
+TRANSITIONS: dict[State, dict[Event, State]] = {
+    "queued": {"start": "running", "renew": "queued", "requeue": "queued", "fail": "failed", "cancel": "cancelled"},
+    "running": {
+        "renew": "running",
+        "ask": "asking",
+        "requeue": "queued",
+        "complete": "completed",
+        "fail": "failed",
+        "cancel": "cancelled",
+    },
+    "asking": {"answer": "asking", "requeue": "queued", "cancel": "cancelled"},
+    "completed": {},
+    "failed": {},
+    "cancelled": {},
+}
+_STATUS = {"queued": "working", "running": "working", "asking": "input_required"}
+
+# Stored tasks outlive a deployment: a later format needs a new number, and must go on reading this one.
+_FORMAT = 1
+
+
+@frozen(kw_only=True)
+class Task:
+    """All that is known of one task. Times are seconds since 1970, by the store's clock."""
+
+    id: str
+    caller: str | None
+    created_at: float
+    updated_at: float
+    expires_at: float
+    state: State = "queued"
+    message: str | None = None
+    call: dict[str, Any] = field(factory=dict)
+    """The `params` of the next `tools/call`, with the answers so far."""
+    context: Any = None
+    """What a worker on another machine needs of the caller's context."""
+    retries: int = 0
+    """How many more times it may start again after its process died."""
+    turn: int = 0
+    """Rises each time it is queued again. A worker writes only during its own turn."""
+    held_until: float = 0
+    """The end of the lease: a queued or running task that is not renewed by then has lost its process."""
+    keys: dict[str, str] = field(factory=dict)
+    """Every key that the client was given for a question, and the tool's own name for that question."""
+    questions: dict[str, Any] = field(factory=dict)
+    """The open questions, by key."""
+    result: dict[str, Any] | None = None
+    error: dict[str, Any] | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return not TRANSITIONS[self.state]
+
+    def has_lapsed(self, now: float) -> bool:
+        return self.state in ("queued", "running") and now >= self.held_until
+
+    def after(self, event: Event, now: float, **changes: Any) -> Self:
+        """The task after this event, or this very object if its state does not allow the event."""
+        if (state := TRANSITIONS[self.state].get(event)) is None:
+            return self
+        if event == "requeue":
+            changes = {"turn": self.turn + 1, "message": None, **changes}
+        if not TRANSITIONS[state]:
+            changes = {"call": {}, "context": None, "keys": {}, "questions": {}, "message": None, **changes}
+        task = evolve(self, state=state, **changes)
+        return task if task.shown(0) == self.shown(0) else evolve(task, updated_at=now)
+
+    def failed(self, now: float, error: dict[str, Any]) -> Self:
+        return self.after("fail", now, error=error, message=error["message"])
+
+    def asked(self, now: float, questions: dict[str, Any], call: dict[str, Any]) -> Self:
+        """Tasks, "Task Update Requests": no key is used twice, though a tool may use a name twice."""
+        keys, posed = dict(self.keys), {}
+        for name, question in questions.items():
+            key = name
+            while key in keys:
+                key += f"-{self.turn}"
+            keys[key], posed[key] = name, question
+        return self.after("ask", now, call=call, keys=keys, questions=posed, message=None)
+
+    def answered(self, now: float, answers: dict[str, Any]) -> Self:
+        """Answers to questions that are not open are ignored."""
+        given = {self.keys[key]: answer for key, answer in answers.items() if key in self.questions}
+        if not given:
+            return self
+        call = {**self.call, "inputResponses": {**self.call.get("inputResponses", {}), **given}}
+        still_open = {key: question for key, question in self.questions.items() if key not in answers}
+        return self.after("answer" if still_open else "requeue", now, call=call, questions=still_open)
+
+    def shown(self, poll_ms: int) -> dict[str, Any]:
+        """What the client sees: the specification's `DetailedTask`."""
+        details = {
+            "statusMessage": self.message,
+            "inputRequests": self.questions or None,
+            "result": self.result,
+            "error": self.error,
+        }
+        return {
+            "taskId": self.id,
+            "status": _STATUS.get(self.state, self.state),
+            "createdAt": _timestamp(self.created_at),
+            "lastUpdatedAt": _timestamp(self.updated_at),
+            "ttlMs": round((self.expires_at - self.created_at) * 1000),
+            "pollIntervalMs": poll_ms,
+            **{name: value for name, value in details.items() if value is not None},
+        }
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def dump(task: Task) -> bytes:
+    return json.dumps({"format": _FORMAT, **asdict(task, recurse=False)}, separators=(",", ":")).encode()
+
+
+def load(data: bytes) -> Task:
+    members = json.loads(data)
+    if (format := members.pop("format")) != _FORMAT:
+        message = f"The task was stored in format {format}, and this version of the server reads format {_FORMAT}"
+        raise RpcError(ErrorCode.INTERNAL_ERROR, message)
+    return Task(**members)
