@@ -1,6 +1,21 @@
 """Thin adapters that bind the `sansio_mcp` engine to real streams. Each is a module of its own."""
 
-from ._changes import Changes
-from ._io.workers import Workers
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = ["Changes", "Workers"]
+
+if TYPE_CHECKING:
+    from ._changes import Changes
+    from ._io.workers import Workers
+else:
+    _HOMES = {"Changes": "._changes", "Workers": "._io.workers"}
+
+    def __getattr__(name: str) -> object:
+        """Each loads on first use, because every adapter's start-up passes through here."""
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -9,9 +9,11 @@ from typing import BinaryIO, Unpack
 from sansio_mcp import Server
 
 from ._io.files import claim_standard_streams, read_some, write_all
+from ._io.process import unwinding_on_sigterm
 from ._io.runtime import ThreadCall, current_runtime
 from ._io.workers import Workers
-from .driver import Options, drive
+from ._stream import Stream
+from .driver import Options
 
 # Not one set of two: a read outlives a cancelled `serve`, and must not keep the next one from writing.
 _READER, _WRITER = Workers(1), Workers(1)
@@ -46,10 +48,13 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
         await ThreadCall(runtime, _WRITER, partial(write_all, output, data)).result()
 
     with ExitStack() as stack:
+        stream = Stream(runtime, server, False, options)
+        stack.enter_context(unwinding_on_sigterm(partial(runtime.defer, stream.stop)))
         if polls_output := _can_poll(output):
             stack.callback(os.set_blocking, output.fileno(), os.get_blocking(output.fileno()))
             os.set_blocking(output.fileno(), False)
         if polls_input := _can_poll(input):
             next_read = stack.enter_context(runtime.reading(input.fileno(), partial(read_some, input)))
         receive = read_when_ready if polls_input else read_in_thread
-        await drive(server, receive, write_when_ready if polls_output else write_in_thread, **options)
+        async with runtime:
+            await stream.serve(receive, write_when_ready if polls_output else write_in_thread)

@@ -1,15 +1,24 @@
 """Serves one stream of lines on the calling thread, one message at a time."""
 
 import threading
-from typing import IO, Any
+from collections import deque
+from contextlib import ExitStack
+from time import monotonic
+from typing import IO, TYPE_CHECKING, Any
 
-from sansio_mcp import Notification, Protocol, Reply, Request, Server
+from sansio_mcp import Event, Notification, Protocol, Reply, Request, Server
 
-from ._changes import Changes
-from ._io.files import claim_standard_streams, note_failure, read_some, write_all
+from ._io import process
+from ._io.files import claim_standard_streams, has_input, note_failure, read_some, write_all
 from ._outbox import Outbox
 
+if TYPE_CHECKING:
+    from ._changes import Changes
+
 __all__ = ["serve"]
+
+_QUICK_SECONDS = 0.001  # A client cannot have meant to stop a call that took less, and looking would slow it.
+_READ_AHEAD_BYTES = 256 * 1024
 
 
 def serve(
@@ -19,7 +28,7 @@ def serve(
     output: IO[bytes] | None = None,
     context: Any = None,
     caller: str | None = None,
-    changes: Changes | None = None,
+    changes: "Changes | None" = None,
 ) -> None:
     """Serves stdio, or two binary files, until the input ends or a write fails.
 
@@ -31,58 +40,89 @@ def serve(
             "This server has async work, which blocking stdio cannot run. "
             "Use sansio_mcp_adapters.asyncio.serve or sansio_mcp_adapters.trio.serve."
         )
-    if input is None and output is None:
+    if is_stdio := input is None and output is None:
         input, output = claim_standard_streams()
     if input is None or output is None or hasattr(input, "encoding") or hasattr(output, "encoding"):
         raise TypeError("Give both input= and output=, as binary files, or neither, for stdio.")
-    stream = _Stream(protocol, output)
-    stop_listening = changes.listen(stream.notices.put) if changes else None
-    try:
-        stream.run(server, input, context)
-    finally:
-        if stop_listening:
-            stop_listening()
-        stream.close()
+    stream = _Stream(server, protocol, input, output)
+    with ExitStack() as stack:
+        if is_stdio:
+            stack.enter_context(process.unwinding_on_sigterm(stream.interrupt))
+        stack.callback(stream.close)
+        if changes:
+            stack.callback(changes.listen(stream.notices.put))
+        stream.run(context)
 
 
 class _Stream:
     """A tool may report, and the application announce, from any thread."""
 
-    def __init__(self, protocol: Protocol, output: IO[bytes]) -> None:
+    def __init__(self, server: Server, protocol: Protocol, input: IO[bytes], output: IO[bytes]) -> None:
         self.notices = Outbox(protocol, self._start_announcer)
-        self._protocol = protocol
-        self._output = output
-        self._closed = False
+        self._server, self._protocol = server, protocol
+        self._input, self._output = input, output
+        self._closed = self._input_ended = False
+        self._received: list[bytes] = []  # Since the engine last ran out of events.
+        self._taken_early: deque[Event] = deque()
         self._using_protocol = self.notices.lock
         self._writing = threading.RLock()  # Taken first, and the only one that is held while the peer is behind.
         self._announcer_waits = threading.Lock()
 
-    def run(self, server: Server, input: IO[bytes], context: Any) -> None:
-        data = None
-        while data != b"" and not self._closed:
-            try:
-                data = read_some(input)
-            except OSError as error:
-                note_failure(error, "reading")
-                data = b""
-            with self._using_protocol:
-                self._protocol.receive_bytes(data)
-            self._answer(server, context)
+    def run(self, context: Any) -> None:
+        while not (self._input_ended or self._closed):
+            self._received.clear()
+            self._read()
+            self._answer(context)
         with self._writing:  # The announcer must not be left half-way through a line.
             self.send(None)
             self.close()
 
-    def _answer(self, server: Server, context: Any) -> None:
-        events = self._protocol.events()
+    def _read(self) -> None:
+        try:
+            data = read_some(self._input)
+        except OSError as error:
+            note_failure(error, "reading")
+            data = b""
+        self._input_ended = not data
+        self._received.append(data)
+        with self._using_protocol:
+            self._protocol.receive_bytes(data)
+
+    def _answer(self, context: Any) -> None:
+        events, taken_early = self._protocol.events(), self._taken_early
         while True:
             with self._using_protocol:
-                event = next(events, None)
-            if isinstance(event, Request):
-                self.send(server.handle(event, self.send, context))
-            elif isinstance(event, Reply):
-                self.send(event)
-            elif event is None:
+                event = taken_early.popleft() if taken_early else next(events, None)
+            if event is None:
                 return
+            if isinstance(event, Reply):
+                self.send(event)
+            elif isinstance(event, Request) and not event.cancelled:
+                began, forks = monotonic(), process.forks
+                reply = self._server.handle(event, self.send, context)
+                if forks != process.forks:
+                    process.leave_forked_child(None)
+                if monotonic() - began > _QUICK_SECONDS:
+                    self._look_for_cancellation(event)
+                self.send(reply)
+
+    def _look_for_cancellation(self, request: Request) -> None:
+        """Hosts drop the connection over a reply to a call that they have cancelled."""
+        received, protocol, limits = self._received, self._protocol, self._server.limits
+        while not self._input_ended and sum(map(len, received)) < _READ_AHEAD_BYTES and has_input(self._input):
+            self._read()
+        # Only a hint. Without it, later requests stay unread until those before them have had their effect.
+        if b"cancelled" not in b"".join(received):
+            return
+        with self._using_protocol:
+            events = protocol.events()
+            while not request.cancelled and max(protocol.in_flight, len(self._taken_early)) < limits.in_flight:
+                if getattr(protocol, "held_bytes", 0) * 2 > limits.held_bytes:
+                    return
+                if (event := next(events, None)) is None:
+                    del received[:-1]  # The last may end in the first part of a cancellation.
+                    return
+                self._taken_early.append(event)
 
     def send(self, outgoing: Reply | Notification | None) -> None:
         with self._writing:
@@ -92,7 +132,8 @@ class _Stream:
                     messages += self._protocol.send_messages(outgoing)
             try:
                 if messages and not self._closed:
-                    write_all(self._output, b"\n".join(messages) + b"\n")
+                    messages.append(b"")
+                    write_all(self._output, b"\n".join(messages))
             except BaseException as error:
                 self.close()  # After Ctrl-C too: half a line is out, and a tool may catch that and go on.
                 if not isinstance(error, Exception):
@@ -103,6 +144,11 @@ class _Stream:
         with self._using_protocol:
             self._closed = True
             self._protocol.close()
+
+    def interrupt(self) -> None:
+        """As Ctrl-C does. The stream is closed first, so that a tool that catches this cannot go on to commit."""
+        self.close()
+        raise KeyboardInterrupt("SIGTERM")
 
     def _start_announcer(self) -> None:
         """Whoever announces must not wait for this stream's peer, so a thread of the stream's own writes."""

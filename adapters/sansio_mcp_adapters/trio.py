@@ -3,14 +3,16 @@
 from collections.abc import Awaitable
 from typing import TypeVar, Unpack
 
-from trio import BrokenResourceError, ClosedResourceError
-from trio.abc import ReceiveStream, SendStream
-
 from sansio_mcp import Server
 
 from ._async_stdio import serve_stdio
+from ._extras import needs_extra
 from ._io.files import READ_SIZE
 from .driver import Options, drive
+
+with needs_extra("trio"):
+    from trio import BrokenResourceError, ClosedResourceError
+    from trio.abc import ReceiveStream, SendStream
 
 __all__ = ["serve"]
 

@@ -5,6 +5,7 @@ import sys
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from threading import get_ident
 from typing import Any, Self, TypeVar, cast
 
@@ -28,10 +29,17 @@ def _resume(coroutine: Coroutine[Any, Any, _T], waiting_for: object) -> Generato
         return cast(_T, done.value)
 
 
+def _cancel_once(task: asyncio.Task[None], msg: object = None) -> bool:
+    return not task.done() and (task.cancelling() > 0 or type(task).cancel(task, msg))
+
+
 class Binding(Runtime):
+    cancellation = asyncio.CancelledError
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = get_ident()
+        self.now = self._loop.time
         self._tasks: list[asyncio.Task[None]] = []
         self._sweep_at = 16
 
@@ -55,17 +63,14 @@ class Binding(Runtime):
             self._sweep_at = 2 * len(self._tasks) + 16
         task = self._loop.create_task(function(*arguments))  # An eager one may spawn, and so sweep, at once.
         self._tasks.append(task)
-        return task.cancel
+        return lambda: task.cancel()  # Looked up late, for `unwinding`.
 
     def event(self) -> Event:
         return asyncio.Event()
 
-    def call_soon(self, function: Callable[[], object]) -> None:
-        if get_ident() == self._thread:
-            function()
-        else:
-            with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(function)
+    def defer(self, function: Callable[[], object]) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(function)
 
     def sleep(self, seconds: float) -> Awaitable[None]:
         return asyncio.sleep(seconds)
@@ -83,6 +88,19 @@ class Binding(Runtime):
         # asyncio delivers a cancellation once. anyio, if the application uses it, repeats its own at every wait.
         anyio = sys.modules.get("anyio")
         return anyio.CancelScope(shield=True) if anyio else nullcontext()
+
+    @contextmanager
+    def unwinding(self) -> Iterator[None]:
+        # As it ends, `asyncio.run` calls every task's `cancel`. A task can be kept from that in no other way.
+        tasks = list(self._tasks)
+        for task in tasks:
+            task.cancel = partial(_cancel_once, task)  # type: ignore[method-assign]
+        try:
+            with self.shielded():
+                yield
+        finally:
+            for task in tasks:
+                del task.cancel
 
     @contextmanager
     def reading(self, descriptor: int, read: Callable[[], bytes]) -> Iterator[Callable[[], Awaitable[bytes]]]:

@@ -1,5 +1,6 @@
 """Blocking files, and the process's own standard streams."""
 
+import errno
 import os
 from functools import cache
 from typing import Any, BinaryIO
@@ -36,18 +37,30 @@ def read_some(file: Any) -> bytes:
     return data
 
 
+def has_input(file: Any) -> bool:
+    """Whether `read_some` would return at once. False where that cannot be told, as for a pipe on Windows."""
+    from select import select  # Here, because start-up time counts.
+
+    try:
+        return bool(select([file], [], [], 0)[0])
+    except (OSError, TypeError, ValueError):
+        return False
+
+
 def write_all(file: Any, data: bytes) -> None:
-    while data:
-        written = file.write(data)
+    rest: bytes | memoryview = data
+    while rest:
+        written = file.write(rest)
         if written is None or written < 1:
             raise OSError(f"The write cannot advance: it returned {written!r}")
-        data = data[written:]
+        rest = memoryview(rest)[written:] if written < len(rest) else b""
     file.flush()
 
 
 def note_failure(error: BaseException, doing: str) -> None:
     """A peer that has gone is a quiet end. Anything else is worth a record."""
-    if not isinstance(error, ConnectionError):
+    is_closed_pipe = isinstance(error, OSError) and error.errno == errno.EINVAL  # As Windows reports it.
+    if not (isinstance(error, ConnectionError) or is_closed_pipe):
         log_failure(error, doing)
 
 

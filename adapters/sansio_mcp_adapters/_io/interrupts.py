@@ -7,11 +7,16 @@ import threading
 _CANCELLATIONS = ("asyncio", "CancelledError"), ("trio", "Cancelled")
 
 
+def is_ctrl_c(error: BaseException) -> bool:
+    """It comes in a group if it lands in one of a tool's own tasks. No signal reaches a thread but the main one."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_ctrl_c, error.exceptions))
+    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+
+
 def is_interruption(error: BaseException) -> bool:
     """Whether it must pass through. Any other that did could take the server's whole process down."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_interruption, error.exceptions))
-    if isinstance(error, KeyboardInterrupt):
-        return threading.current_thread() is threading.main_thread()  # No signal reaches another.
     cancellations = (getattr(sys.modules.get(module), name, ()) for module, name in _CANCELLATIONS)
-    return isinstance(error, (GeneratorExit, *cancellations))
+    return is_ctrl_c(error) or isinstance(error, (GeneratorExit, *cancellations))

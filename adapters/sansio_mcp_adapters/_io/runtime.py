@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import cache
 from importlib import import_module
+from threading import get_ident
 from typing import Any, Protocol, Self, TypeVar
 
+from . import process
 from .workers import Workers
 
 _T = TypeVar("_T")
@@ -21,6 +23,14 @@ class Event(Protocol):
 
 class Runtime(ABC):
     """Owns the tasks that it spawns. Only their own `cancel`, or leaving its block, cancels them."""
+
+    cancellation: type[BaseException]
+    """What a cancelled wait raises."""
+    now: Callable[[], float]
+    """The loop's clock."""
+    has_abandoned_work = False
+    """Whether a task was given up on, which may then end with its own cancel scopes still open."""
+    _thread: int
 
     @abstractmethod
     async def __aenter__(self) -> Self: ...
@@ -37,8 +47,15 @@ class Runtime(ABC):
     def event(self) -> Event: ...
 
     @abstractmethod
+    def defer(self, function: Callable[[], object]) -> None:
+        """Calls it in a later turn of the loop, from any thread or a signal handler, unless the loop has ended."""
+
     def call_soon(self, function: Callable[[], object]) -> None:
-        """Calls it on the loop, from any thread. Nothing happens if the loop has ended."""
+        """Calls it at once if this is the loop's thread, and else defers it."""
+        if get_ident() == self._thread:
+            function()
+        else:
+            self.defer(function)
 
     @abstractmethod
     def sleep(self, seconds: float) -> Awaitable[None]: ...
@@ -51,6 +68,10 @@ class Runtime(ABC):
     def shielded(self) -> AbstractContextManager[object]:
         """A block that may still wait after a cancellation, for as long as the runtime's own block lasts."""
 
+    def unwinding(self) -> AbstractContextManager[object]:
+        """Like `shielded`. Also, a task that is unwinding from one cancellation is spared another."""
+        return self.shielded()
+
     @abstractmethod
     def reading(
         self, descriptor: int, read: Callable[[], bytes]
@@ -62,7 +83,9 @@ class Runtime(ABC):
 
 
 def current_runtime() -> Runtime:
-    if "trio" in sys.modules and sys.modules["trio"].lowlevel.in_trio_task():
+    # Another package may have imported a trio that is too old to have this function, and for us to run under.
+    in_trio_task = getattr(sys.modules.get("trio.lowlevel"), "in_trio_task", None)
+    if in_trio_task is not None and in_trio_task():
         return _binding("trio")()
     return _binding("asyncio")()
 
@@ -77,10 +100,15 @@ def _binding(name: str) -> type[Runtime]:
 class Signal:
     """Wakes the tasks that wait, or else lets the next wait return at once."""
 
+    _is_set = False
+    _event: Event | None = None
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._is_set = False
-        self._event: Event | None = None
+
+    def post(self) -> None:
+        """Like `set`, from any thread."""
+        self._runtime.call_soon(self.set)
 
     def set(self) -> None:
         self._is_set = True
@@ -106,8 +134,10 @@ class Signal:
 class ThreadCall:
     """One function, run by a worker thread in the caller's context variables."""
 
-    def __init__(self, runtime: Runtime, workers: Workers, function: Callable[[], Any]) -> None:
-        self._runtime, self._workers, self._function = runtime, workers, function
+    def __init__(
+        self, runtime: Runtime, workers: Workers, function: Callable[[], Any], caller: str | None = None
+    ) -> None:
+        self._runtime, self._workers, self._function, self._caller = runtime, workers, function, caller
         self._variables = copy_context()
         self._done = runtime.event()
         self._error: BaseException | None = None
@@ -115,7 +145,7 @@ class ThreadCall:
 
     async def result(self) -> Any:
         """If this is cancelled, a function that has started runs on, unheard."""
-        self._workers.submit(self._run)
+        self._workers.submit(self._run, self._caller)
         try:
             await self._done.wait()
         except BaseException:
@@ -127,7 +157,7 @@ class ThreadCall:
 
     def withdraw(self) -> bool:
         """True if the function had not started, and now never will."""
-        self._is_withdrawn = self._is_withdrawn or self._workers.withdraw(self._run)
+        self._is_withdrawn = self._is_withdrawn or self._workers.withdraw(self._run, self._caller)
         return self._is_withdrawn
 
     async def outlast(self) -> None:
@@ -137,6 +167,7 @@ class ThreadCall:
                 await self._done.wait()
 
     def _run(self) -> None:
+        forks = process.forks
         try:
             self._result = self._variables.run(self._function)
         except KeyboardInterrupt as error:  # No signal reaches this thread, so the function raised it itself.
@@ -144,4 +175,6 @@ class ThreadCall:
             self._error.__cause__ = error
         except BaseException as error:
             self._error = error
+        if forks != process.forks:
+            process.leave_forked_child(self._error)
         self._runtime.call_soon(self._done.set)

@@ -7,20 +7,19 @@ from typing import Any, Self, TypeVar
 
 import trio
 
+from .interrupts import is_ctrl_c
 from .runtime import Event, Runtime
 
 _T = TypeVar("_T")
 
 
-def _is_scope_left_open(error: BaseException) -> bool:
-    """What trio says of a task that abandoned a stuck thread inside a cancel scope or a nursery. That was logged."""
-    return isinstance(error, RuntimeError) and "stack corrupted" in str(error)
-
-
 class Binding(Runtime):
+    cancellation = trio.Cancelled
+
     def __init__(self) -> None:
         self._token = trio.lowlevel.current_trio_token()
         self._thread = get_ident()
+        self.now = trio.current_time
         self._scopes: set[trio.CancelScope] = set()
         self._opener = trio.open_nursery()
 
@@ -35,9 +34,10 @@ class Binding(Runtime):
             # The block's own exception goes on as it is, not wrapped in a group.
             await self._opener.__aexit__(None, None, None)
         except BaseExceptionGroup as group:
-            if group.subgroup(KeyboardInterrupt):  # Ctrl-C lands in whichever task happens to be running.
+            if is_ctrl_c(group):  # Ctrl-C lands in whichever task happens to be running.
                 raise KeyboardInterrupt from group
-            if group.split(_is_scope_left_open)[1] is not None:
+            # trio raises RuntimeError for a task that ends inside a cancel scope. The cause has been logged.
+            if not self.has_abandoned_work or group.split(RuntimeError)[1] is not None:
                 raise
 
     def spawn(self, function: Callable[..., Coroutine[Any, Any, None]], *arguments: Any) -> Callable[[], object]:
@@ -53,12 +53,9 @@ class Binding(Runtime):
     def event(self) -> Event:
         return trio.Event()
 
-    def call_soon(self, function: Callable[[], object]) -> None:
-        if get_ident() == self._thread:
-            function()
-        else:
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(function)
+    def defer(self, function: Callable[[], object]) -> None:
+        with suppress(trio.RunFinishedError):
+            self._token.run_sync_soon(function)
 
     def sleep(self, seconds: float) -> Awaitable[None]:
         return trio.sleep(seconds)

@@ -1,76 +1,120 @@
-"""A bounded set of threads for work that blocks."""
+"""A bounded set of threads for work that blocks, shared fairly between callers."""
 
+import atexit
 import os
 import threading
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable
-from weakref import WeakSet
+from weakref import WeakMethod
 
-Job = Callable[[], None]
+from .files import log_failure
+from .process import unbuffer_standard_streams
+
+Job = Callable[[], object]
 
 _IDLE_SECONDS = 10.0  # Or a set that is no longer used would keep its threads for ever.
+_THREAD_NAME = "sansio-mcp worker"
 
 
 class Workers:
     """At most `size` threads, started as needed and ended when idle. By default all streams share one set of 40.
 
-    They are daemons: unlike an executor's, a stuck one does not hold up the process's exit.
+    They are daemons: unlike an executor's, a stuck one does not hold up the process's exit. The last tenth of them
+    is kept for fairness: a named caller gets one of those only while it holds fewer threads than are free.
     """
 
     def __init__(self, size: int) -> None:
         if not isinstance(size, int) or size < 1:
             raise ValueError(f"Workers takes a number of threads, 1 or more, not {size!r}.")
         self._size = size
-        self.reset()
-        _ALL.add(self)
+        self._reset()
+        _RESETS.add(WeakMethod(self._reset, _RESETS.discard))
 
-    def reset(self) -> None:
-        self._unstarted = self._size
-        self._idle = 0
-        self._jobs: OrderedDict[Job, None] = OrderedDict()
-        self._arrival = threading.Condition(threading.Lock())
+    def _reset(self) -> None:
+        self._unstarted = self._free = self._size
+        self._idle = self._queued = 0
+        self._queues: dict[str | None, OrderedDict[Job, None]] = {}
+        self._held: Counter[str | None] = Counter()
+        self._lock = threading.Lock()
+        self._arrival = threading.Condition(self._lock)
 
-    def submit(self, job: Job) -> None:
-        with self._arrival:
-            if self._idle <= len(self._jobs) and self._unstarted:
-                threading.Thread(target=self._work, name="sansio-mcp worker", daemon=True).start()
+    def submit(self, job: Job, caller: str | None = None) -> None:
+        """Has a thread call `job()`. Each caller's jobs start in order. What a job raises is logged."""
+        with self._lock:
+            if self._idle <= self._queued and self._unstarted:
+                threading.Thread(target=self._work, name=_THREAD_NAME, daemon=True).start()
                 self._unstarted -= 1
-            self._jobs[job] = None
+            queue = self._queues.setdefault(caller, OrderedDict())
+            self._queued += job not in queue
+            queue[job] = None
             self._arrival.notify()
 
-    def withdraw(self, job: Job) -> bool:
-        """True if it had not started, and now never will."""
-        with self._arrival:
-            was_queued = job in self._jobs
-            self._jobs.pop(job, None)
+    def withdraw(self, job: Job, caller: str | None = None) -> bool:
+        """Takes back what was submitted. True if it had not started, and now never will."""
+        with self._lock:
+            if was_queued := job in self._queues.get(caller, ()):
+                self._dequeue(job, caller)
             return was_queued
 
+    def _dequeue(self, job: Job, caller: str | None) -> None:
+        self._queued -= 1
+        del self._queues[caller][job]
+        if not self._queues[caller]:
+            del self._queues[caller]
+
     def _work(self) -> None:
-        while job := self._next_job():
-            job()
-            del job  # It holds a request and its result.
+        while (taken := self._take()) is not None:
+            job, caller = taken
+            try:
+                job()
+            except BaseException as error:
+                log_failure(error, "running a job in a worker thread")
+            del job, taken  # They hold a request and its result.
+            with self._lock:
+                self._free += 1
+                self._held[caller] -= 1
+                if not self._held[caller]:
+                    self._held.pop(caller)
 
-    def _next_job(self) -> Job | None:
-        with self._arrival:
-            self._idle += 1
-            has_job = self._arrival.wait_for(lambda: bool(self._jobs), _IDLE_SECONDS)
-            self._idle -= 1
-            if has_job:
-                return self._jobs.popitem(last=False)[0]
-            self._unstarted += 1
-            return None
+    def _take(self) -> tuple[Job, str | None] | None:
+        with self._lock:
+            is_needed = True
+            while not (callers := self._queues and [each for each in self._queues if self._may_start(each)]):
+                if not is_needed:
+                    self._unstarted += 1
+                    return None
+                self._idle += 1
+                is_needed = self._arrival.wait(_IDLE_SECONDS)
+                self._idle -= 1
+            caller = min(callers, key=self._held.__getitem__)
+            job = next(iter(self._queues[caller]))
+            self._dequeue(job, caller)
+            self._free -= 1
+            self._held[caller] += 1
+            return job, caller
+
+    def _may_start(self, caller: str | None) -> bool:
+        return caller is None or (self._free - 1) * 10 >= self._size or self._held[caller] < self._free
 
 
-_ALL: WeakSet[Workers] = WeakSet()
+_RESETS: set[WeakMethod[Callable[[], None]]] = set()
 
 
 def _forget_threads() -> None:
     """A forked child has none of its parent's, and a job left to an idle one would never run."""
-    for workers in _ALL:
-        workers.reset()
+    for reference in list(_RESETS):
+        if reset := reference():
+            reset()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)
+
+
+@atexit.register
+def _let_stuck_threads_print() -> None:
+    if any(thread.name == _THREAD_NAME for thread in threading.enumerate()):
+        unbuffer_standard_streams()
+
 
 SHARED_WORKERS = Workers(40)

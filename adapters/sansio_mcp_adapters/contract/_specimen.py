@@ -27,7 +27,7 @@ class Specimen(Catalog):
     def __init__(self) -> None:
         names = ("echo", "refuse", "hold", "chatter", "flood", "ask")
         super().__init__(tools=[Tool(name, "A tool of the contract kit.", {"type": "object"}) for name in names])
-        self.server = Server(ServerInfo("contract", "1"), self, limits=Limits(in_flight=IN_FLIGHT))
+        self.server = Server(ServerInfo("contract", "1"), self, limits=Limits(in_flight=IN_FLIGHT, id_length=32768))
         self.held: list[CallTool] = []
         self.release = Event()
         self.flooded = 0

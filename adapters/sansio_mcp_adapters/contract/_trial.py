@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from sansio_mcp import Server
 
-from .._files import READ_SIZE
+from .._io.files import READ_SIZE
 from ._specimen import Specimen
 
 Message = dict[str, Any]

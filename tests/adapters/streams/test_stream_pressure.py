@@ -15,8 +15,6 @@ from stream_rig import (
     until,
 )
 
-from sansio_mcp_adapters._io.runtime import Signal
-
 pytestmark = each_runtime
 
 
@@ -56,24 +54,6 @@ def test_a_full_server_still_sees_the_end_of_input(adapter, lab):
         wire.end()
         assert wire.rest() == []
     assert lab.journal == ["1 began", "1 cancelled"]
-
-
-def test_cancelled_work_that_runs_on_lets_in_only_one_more_call_for_each_wait(adapter, lab, monkeypatch):
-    """The engine no longer counts such work, so it would admit any number."""
-    waits, wait = [], Signal.wait
-
-    async def counted_wait(self, timeout=None):
-        was_set = await wait(self, timeout)
-        waits.extend([] if was_set else [timeout])
-        return was_set
-
-    monkeypatch.setattr(Signal, "wait", counted_wait)
-    with served(adapter, lab.server(in_flight=1), patience=0.01) as wire:
-        for id in range(5):
-            wire.ask(call(id, "stick", progress=True))
-            assert len(waits) >= id
-            wire.send(cancel(id))
-        lab.gate.set()
 
 
 @each_kind

@@ -1,0 +1,165 @@
+"""Runs the work that a `Pump` or its `Jobs` hands out, under asyncio or trio. Streams and HTTP both stand on this."""
+
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from math import inf
+from typing import Any, Protocol
+
+from sansio_mcp import Notification, Reply, Request, RequestCancelled, Server
+
+from ._io import process
+from ._io.interrupts import is_ctrl_c
+from ._io.runtime import Runtime, Signal, ThreadCall
+from ._io.workers import SHARED_WORKERS, Workers
+
+UNWIND_SECONDS = 1.0  # For cancelled work to notice and leave its scope, before its thread is abandoned.
+
+
+class Source(Protocol):
+    def events(self, now: float) -> Iterator[Request | RequestCancelled]: ...
+    def report(self, notification: Notification) -> None: ...
+    def finish(self, request: Request, reply: Reply | None) -> None: ...
+    def seconds_to_wait(self, now: float) -> float | None: ...
+    def close(self) -> None: ...
+
+
+class _Call:
+    """One run of a work method."""
+
+    has_started = False  # asyncio would cancel a task that has not, without running its `finally`.
+    was_cancelled = False
+    thread: ThreadCall | None = None
+    cancel_task: Callable[[], object]
+
+    def __init__(self, runner: "Runner") -> None:
+        self.runner = runner
+
+    async def to_thread(self, function: Callable[[], Any]) -> Any:
+        runner, runtime = self.runner, self.runner.runtime
+        if runtime.has_abandoned_work:
+            raise RuntimeError(
+                "The stream ended while this method ran on in its thread, so its async scope was not left. "
+                "A long method should return once reporter.cancelled is true."
+            )
+        if self.was_cancelled:  # trio would deliver that only once the thread had its work.
+            await runtime.sleep(0)
+        self.thread = ThreadCall(runtime, runner.workers, function, runner.caller)
+        try:
+            return await self.thread.result()
+        except BaseException as error:
+            # A deadline in the request's scope cancels every wait within it, and the scope must outlast the thread.
+            if not runtime.has_abandoned_work and not is_ctrl_c(error):
+                await self.thread.outlast()
+            raise
+        finally:
+            self.thread = None
+
+    def cancel(self) -> None:
+        """A running thread cannot be interrupted. It has `reporter.cancelled`, and its task waits for it."""
+        if self.has_started and (self.thread is None or self.thread.withdraw()):
+            self.was_cancelled = True
+            self.cancel_task()
+
+
+class Runner:
+    """Gives each request a task, and keeps the one timer that its source needs."""
+
+    _is_advancing = _is_closed = False
+    _alarm_time = inf
+    _stop_alarm: Callable[[], object] | None = None
+    _call_ended: Signal | None = None
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        server: Server,
+        source: Source,
+        context: Any,
+        workers: Workers | None,
+        caller: str | None,
+    ) -> None:
+        self.runtime = runtime
+        self.workers = workers or SHARED_WORKERS
+        self.caller = caller
+        self._server = server
+        self._source = source
+        self._context = context
+        self._variables = copy_context()  # Or a call would inherit those of the call whose end let it start.
+        self._calls: dict[Request, _Call] = {}
+
+    def advance(self) -> None:
+        """Acts on the source's events. Call it after anything that may have made one."""
+        if self._is_advancing:  # An eager task has ended within `spawn`. The loop below will see what follows.
+            return
+        self._is_advancing = True
+        now = self.runtime.now()
+        try:
+            for event in self._source.events(now):
+                if isinstance(event, Request):
+                    call = self._calls[event] = _Call(self)
+                    call.cancel_task = self._variables.run(self.runtime.spawn, self._run, event, call)
+                else:
+                    self._calls[event.request].cancel()
+        finally:
+            self._is_advancing = False
+        seconds = self._source.seconds_to_wait(now)
+        # An alarm that rings too early does no harm, so one is replaced only by an earlier one.
+        if seconds is not None and now + seconds < self._alarm_time and not self._is_closed:
+            if self._stop_alarm is not None:
+                self._stop_alarm()
+            self._alarm_time = now + seconds
+            self._stop_alarm = self._variables.run(self.runtime.spawn, self._ring, seconds)
+
+    async def _ring(self, seconds: float) -> None:
+        await self.runtime.sleep(seconds)
+        self._alarm_time, self._stop_alarm = inf, None
+        self.advance()
+
+    async def _run(self, request: Request, call: _Call) -> None:
+        call.has_started = True
+        forks, reply = process.forks, None
+        try:
+            if not request.cancelled:
+                reply = await self._server.handle_async(
+                    request, self._source.report, self._context, to_thread=call.to_thread
+                )
+        except BaseException as error:
+            if forks != process.forks:
+                process.leave_forked_child(error)
+            if is_ctrl_c(error):
+                raise
+            if not request.cancelled and isinstance(error, self.runtime.cancellation):
+                # A closing asyncio loop cancels all tasks at once. Let the stream's own task cancel the request.
+                await self.runtime.sleep(0)
+            if not request.cancelled:  # So this is of the tool's own making.
+                reply = request.fail(error)
+        finally:
+            if forks != process.forks:
+                process.leave_forked_child(None)
+            del self._calls[request]
+            self._source.finish(request, reply)
+            if self._call_ended is not None:
+                self._call_ended.set()
+        self.advance()
+
+    async def close(self) -> None:
+        """Cancels the work that is left, and gives it time to leave its scope, even if this task is cancelled."""
+        self._is_closed = True
+        if not self._calls:
+            return
+        runtime, interruption = self.runtime, None
+        self._call_ended = Signal(runtime)
+        give_up_at = runtime.now() + UNWIND_SECONDS
+        try:
+            with runtime.unwinding():
+                self._source.close()
+                self.advance()
+                while self._calls and (seconds := give_up_at - runtime.now()) > 0:
+                    try:
+                        await self._call_ended.wait(seconds)
+                    except runtime.cancellation as error:
+                        interruption = error
+        finally:
+            runtime.has_abandoned_work = bool(self._calls)
+        if interruption is not None:
+            raise interruption
