@@ -1,0 +1,30 @@
+"""The client side of the Model Context Protocol, as an engine that does no I/O."""
+
+from ._calls import Call
+from ._errors import Cancelled, InvalidResult
+from ._events import Asked, Event, Fault, Finished, Notification, Outgoing, Progress, Restart, Withdrawn
+from ._methods import AsyncMethods, Methods
+from ._protocol import Protocol
+from ._settings import Extension, Limits, Options, ServerDescription
+
+__all__ = [
+    "Asked",
+    "AsyncMethods",
+    "Call",
+    "Cancelled",
+    "Event",
+    "Extension",
+    "Fault",
+    "Finished",
+    "InvalidResult",
+    "Limits",
+    "Methods",
+    "Notification",
+    "Options",
+    "Outgoing",
+    "Progress",
+    "Protocol",
+    "Restart",
+    "ServerDescription",
+    "Withdrawn",
+]

@@ -1,0 +1,107 @@
+"""The server's questions. On 2026-07-28 they come in a result, and before that as requests."""
+
+from typing import Any
+
+from .._base.envelope import RequestId, failure, success
+from .._base.errors import ErrorCode, LocalProtocolError, RpcError, excerpt, invalid_params, quoted
+from .._base.json import JsonObject, encode
+from .._values.questions import Answer, FormQuestion
+from .._wire.asking import ELICIT, LIST_ROOTS, SAMPLE, read_question
+from .._wire.codec import write
+from .._wire.revisions import COLUMNS
+from ._errors import InvalidResult
+from ._events import Asked
+from ._ledger import Flow, Run
+from ._opening import NEWEST_WITH_HANDSHAKE
+
+_CAPABILITIES = {ELICIT: "elicitation", SAMPLE: "sampling", LIST_ROOTS: "roots"}
+
+
+def ask_all(run: Run, questions: Any) -> Flow[dict[str, Any]]:
+    """The answers to one round, as JSON. The questions are put one at a time, once all are known to be sound."""
+    limit = run.ledger.settings.limits.questions
+    if type(questions) is not dict or len(questions) > limit:
+        raise InvalidResult(f"'inputRequests' must be an object, within the limit of {limit} questions")
+    try:
+        round = {key: _read(run, posed) for key, posed in questions.items()}
+    except RpcError as error:
+        raise InvalidResult(f"The server asked a question that cannot be answered: {error.message}") from None
+    answers = {}
+    run.pause()
+    try:
+        for key, asked in round.items():
+            answers[key] = yield from _ask(run, asked)
+    finally:
+        run.unpause()
+    return answers
+
+
+def answer_request(run: Run, id: RequestId, posed: JsonObject, owner: Run | None) -> Flow[None]:
+    """Answers a request of the server's. `owner` is the call that it belongs to, if that is known."""
+    ledger = run.ledger
+    if owner is not None:
+        run.call, run.options = owner.call, owner.options
+    paused = [owner] if owner else [each for each in ledger.requests.values() if each is not ledger.opening]
+    for each in paused:
+        each.pause()
+    ledger.answering[id] = run
+    try:
+        answer = yield from _ask(run, _read(run, posed))
+        ledger.post(success(id, b"", answer), None, run.call)
+    except GeneratorExit:
+        raise
+    except RpcError as refusal:
+        ledger.post(failure(id, refusal), None, run.call)
+    except BaseException as error:
+        ledger.post(failure(id, RpcError(ErrorCode.INTERNAL_ERROR, "Internal error")), None, run.call)
+        if owner is None:
+            ledger.report(f"The answer callback failed: {excerpt(repr(error), 300)}")
+        else:
+            run.call = None
+            owner.abort(error, "The client could not answer a question")
+    finally:
+        del ledger.answering[id]
+        for each in paused:
+            each.unpause()
+
+
+def _read(run: Run, posed: Any) -> Asked:
+    settings = run.ledger.settings
+    method = posed.get("method") if type(posed) is dict else None
+    is_stateless = run.ledger.is_open and COLUMNS[str(run.ledger.revision)].stateless
+    declared = settings.declared(run.options if is_stateless else {})
+    handler = run.options.get("answer") or settings.answer
+    if type(method) is not str or handler is None or _CAPABILITIES.get(method) not in declared:
+        raise RpcError(ErrorCode.METHOD_NOT_FOUND, f"This client does not answer {quoted(str(method))}")
+    if type(params := posed.get("params") or {}) is not dict:
+        raise invalid_params("'params' must be an object")
+    # Elicitation, "Capabilities": one that names no mode means forms.
+    if method == ELICIT and str(mode := params.get("mode") or "form") not in (declared["elicitation"] or ["form"]):
+        raise invalid_params(f"This client does not answer in the mode {quoted(str(mode))}")
+    return Asked(read_question(posed), {"method": method, "params": params}, run.call, handler)
+
+
+def _ask(run: Run, asked: Asked) -> Flow[JsonObject]:
+    run.ask(asked)
+    answer = yield
+    if isinstance(answer, Answer):
+        shape = write(answer, COLUMNS[run.ledger.revision or NEWEST_WITH_HANDSHAKE])
+    elif isinstance(answer, dict):
+        shape = answer
+    else:
+        raise LocalProtocolError(
+            f"The server asked {asked.question!r:.300}. The answer callback must return an ElicitationAnswer, "
+            f"a SamplingAnswer or a RootsAnswer, not {answer!r:.100}."
+        )
+    if run.ledger.settings.fill_defaults and isinstance(asked.question, FormQuestion):
+        shape = _with_defaults(shape, asked.question.requested_schema.get("properties"))
+    encode(shape)
+    return shape
+
+
+def _with_defaults(answer: dict[str, Any], fields: Any) -> dict[str, Any]:
+    if answer.get("action") != "accept" or type(fields) is not dict:
+        return answer
+    defaults = {name: each.get("default") for name, each in fields.items() if type(each) is dict}
+    content = {name: each for name, each in defaults.items() if each is not None}
+    return {**answer, "content": {**content, **(answer.get("content") or {})}}

@@ -1,0 +1,160 @@
+"""What the server sends: each message goes to the run that it concerns, and nothing in one raises."""
+
+from typing import Any
+
+from .._base import limits as base
+from .._base.envelope import NOTIFICATION, RESPONSE, classify, failure, id_of_oversize, readable_id, success
+from .._base.errors import ErrorCode, RpcError, excerpt, quoted
+from .._base.json import JsonObject, decode
+from .._wire.meta import SUBSCRIPTION_ID
+from .._wire.revisions import COLUMNS
+from ._errors import Cancelled, InvalidResult, read_error
+from ._events import Notification, Outgoing, Progress
+from ._ledger import Ledger, Run
+from ._subscriptions import LISTEN
+
+_NUMBERS = (int, float)
+
+
+class Reader:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        limits = ledger.settings.limits
+        self._limits = base.Limits(message_bytes=limits.message_bytes, nesting=limits.nesting)
+
+    def read(self, data: bytes, origin: Outgoing | None = None) -> None:
+        try:
+            message = decode(data, self._limits)
+        except RpcError as error:
+            return self._skip_unreadable(data, error.message.removeprefix("Parse error: "), origin)
+        if type(message) is not list or not message or type(message[0]) is not dict:
+            return self._read_message(message, data, origin)
+        if len(message) > (limit := self._ledger.settings.limits.batch):
+            return self._skip_unreadable(data, f"the batch is over the limit of {limit} messages", origin)
+        for member in message:
+            self._read_message(member, data, origin)
+
+    def _skip_unreadable(self, data: bytes, why: str, origin: Outgoing | None) -> None:
+        ledger = self._ledger
+        if len(data) > self._limits.message_bytes:
+            why += " (Limits.message_bytes)"
+            id = origin.id if origin else self._own_id(id_of_oversize(data, self._limits, RESPONSE))
+            if run := ledger.requests.get(id):
+                return run.abort(InvalidResult(f"The server's answer cannot be read: {why}"), "The answer is too large")
+        if data[:100].lstrip().startswith(b"{"):  # It may have been the answer that a call now waits for in vain.
+            ledger.last_unreadable = f"An earlier message from it could not be read: {why}."
+        self._skip(data, why)
+
+    def _skip(self, data: bytes, why: str) -> None:
+        self._ledger.report(f"Skipped {quoted(data[:400].decode(errors='replace'))} from the server: {why}")
+
+    def _read_message(self, message: Any, data: bytes, origin: Outgoing | None) -> None:
+        try:
+            kind = classify(message, self._limits)
+        except RpcError:
+            kind = None
+        # A log line in JSON may well have an "error" or a "result".
+        if kind is None or message.get("jsonrpc") != "2.0":
+            self._skip(data, "it is not a JSON-RPC message")
+        elif kind is RESPONSE:
+            self._read_response(message, data, origin)
+        elif kind is not NOTIFICATION:
+            self._read_request(message, data, origin)
+        elif type(message["method"]) is str and type(params := message.get("params") or {}) is dict:
+            self._read_notification(message["method"], params, origin)
+        else:
+            self._skip(data, "its method or its params are malformed")
+
+    def _own_id(self, value: Any) -> int | None:
+        """The id of ours that this stands for. Some servers write `1` back as `"1"` or `1.0`."""
+        if type(value) is str and value.isascii() and value.isdigit() and len(value) < 20:
+            value = int(value)
+        is_ours = type(value) in _NUMBERS and 0 < value <= self._ledger.last_id and value == int(value)
+        return int(value) if is_ours else None
+
+    def _read_response(self, message: JsonObject, data: bytes, origin: Outgoing | None) -> None:
+        id, error = self._own_id(message.get("id")), message.get("error")
+        if id is None and origin is not None and error is not None:
+            id = origin.id
+        if id is None:
+            why = "it answers no request" + ("" if error is None else f": {excerpt(str(read_error(error)), 200)}")
+            return self._skip(data, why)
+        if (run := self._ledger.requests.get(id)) is None:
+            return None  # It crossed our cancellation.
+        run.received_bytes += len(data)
+        if error is not None:
+            run.resume(error=read_error(error))
+        elif type(result := message.get("result")) is dict:
+            run.resume(result)
+        elif result is None or result == []:  # PHP writes an empty object as `[]`.
+            run.resume({})
+        else:
+            run.resume(error=InvalidResult("The server's result is malformed: it must be an object", result))
+
+    def _owner(self, origin: Outgoing | None) -> Run | None:
+        """The call that a log or a question belongs to. A stream does not say, unless only one is waiting."""
+        ledger = self._ledger
+        if origin is not None or ledger.settings.http:
+            run = ledger.requests.get(origin.id) if origin else None
+        elif len(ledger.requests) <= len(ledger.listens) + 1:
+            waiting = [each for each in ledger.requests.values() if each not in ledger.listens]
+            run = waiting[0] if len(waiting) == 1 else None
+        else:
+            run = None
+        return None if run is ledger.opening else run
+
+    def _read_request(self, message: JsonObject, data: bytes, origin: Outgoing | None) -> None:
+        ledger, id = self._ledger, message["id"]
+        limit = ledger.settings.limits.questions
+        if ledger.revision is not None and COLUMNS[ledger.revision].stateless:
+            self._skip(data, f"a server sends no requests in revision {ledger.revision}")
+        elif id in ledger.answering:
+            self._skip(data, "its id belongs to a question that is still open")
+        elif message["method"] == "ping":
+            ledger.post(success(id, b"", {}), None)
+        elif len(ledger.answering) >= limit:
+            refusal = RpcError(ErrorCode.INVALID_REQUEST, f"Too many questions: the limit is {limit} open at once")
+            ledger.post(failure(id, refusal), None)
+        else:
+            from ._questions import answer_request  # Here, because most clients are never asked anything.
+
+            run = Run(ledger, None, answer_request, id, message, self._owner(origin))
+            ledger.runnable.pop()  # At once, so that the next message of a batch finds it open.
+            run.resume()
+
+    def _read_notification(self, method: str, params: JsonObject, origin: Outgoing | None) -> None:
+        ledger = self._ledger
+        if method == "notifications/progress" and (id := self._own_id(params.get("progressToken"))):
+            return self._read_progress(ledger.requests.get(id), params)
+        if method == "notifications/cancelled":
+            return self._read_cancellation(params)
+        meta = params.get("_meta")
+        subscription = meta.get(SUBSCRIPTION_ID) if type(meta) is dict else None
+        run = self._owner(origin) if subscription is None else ledger.requests.get(self._own_id(subscription))
+        if method == "notifications/subscriptions/acknowledged" and run and _listens(run):
+            return run.settle(None, None)
+        if method == "notifications/tools/list_changed":
+            ledger.tools = {}
+        if subscription is None and method.endswith(("/list_changed", "/resources/updated")):
+            run = None  # A change concerns the whole client, whichever call it came with.
+        handler = (run and run.options.get("on_notification")) or ledger.settings.on_notification
+        ledger.ready.append(Notification(method, params, run.call if run else None, handler))
+
+    def _read_progress(self, run: Run | None, params: JsonObject) -> None:
+        done, total, message = params.get("progress"), params.get("total"), params.get("message")
+        if run is not None and run.call is not None and done is not None and type(done) in _NUMBERS:
+            run.extend()
+            total, message = total if type(total) in _NUMBERS else None, message if type(message) is str else None
+            self._ledger.ready.append(Progress(run.call, done, total, message, run.options.get("progress")))
+
+    def _read_cancellation(self, params: JsonObject) -> None:
+        """A server cancels its own question, or a subscription of ours."""
+        ledger, id = self._ledger, readable_id(params, self._limits, "requestId")
+        if id in ledger.answering:
+            ledger.answering[id].abort(Cancelled())
+        elif (run := ledger.requests.get(self._own_id(id))) and _listens(run):
+            run.resume({})
+
+
+def _listens(run: Run) -> bool:
+    return run.awaited is not None and run.awaited.method == LISTEN

@@ -1,0 +1,119 @@
+"""Subscriptions: open `subscriptions/listen` requests on 2026-07-28, and state of the session before that."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._base.errors import RpcError, excerpt
+from .._base.json import JsonObject
+from .._values.changes import LISTS
+from .._wire.revisions import COLUMNS
+from ._errors import Cancelled
+from ._events import Restart
+from ._ledger import Flow, Run
+from ._opening import reopen, until_open
+from ._requests import exchange
+
+LISTEN = "subscriptions/listen"
+_URIS = "resourceSubscriptions"
+_FIRST_DELAY, _LONGEST_DELAY = 1.0, 60.0
+
+
+class _Narrowed(Exception):
+    """Something was taken out of a subscription's filter."""
+
+
+def subscribe(run: Run, uris: list[str], lists: bool, topics: JsonObject) -> Flow[None]:
+    yield from until_open(run)
+    if COLUMNS[str(run.ledger.revision)].stateless:
+        wanted = {f"{name}ListChanged": True for name in LISTS if lists}
+        yield from listen(run, {"notifications": {**wanted, _URIS: uris, **topics}})
+        return
+    for uri in uris:  # The rest comes unasked.
+        yield from exchange(run, "resources/subscribe", {"uri": uri})
+        run.ledger.subscribed[uri] = None
+
+
+def unsubscribe(run: Run, uris: list[str], lists: bool, topics: JsonObject) -> Flow[None]:
+    ledger = run.ledger
+    unwanted: dict[str, Any] = {**{f"{name}ListChanged": True for name in LISTS if lists}, _URIS: uris, **topics}
+    for listener, params in list(ledger.listens.items()):
+        before = params["notifications"]
+        params["notifications"] = after = _without(before, unwanted)
+        if after != _without(before, {}):
+            listener.cancel_request("The client unsubscribed")
+            if not after:
+                del ledger.listens[listener]
+                listener.settle(None, None)
+                listener.abort(Cancelled())
+            elif listener.awaited:
+                listener.resume(error=_Narrowed())
+    for uri in uris:
+        if uri in ledger.subscribed:
+            del ledger.subscribed[uri]
+            yield from exchange(run, "resources/unsubscribe", {"uri": uri})
+
+
+def _without(wanted: JsonObject, unwanted: JsonObject) -> dict[str, Any]:
+    """A filter maps each topic to true or to a list of keys."""
+    rest = {}
+    for topic, keys in wanted.items():
+        dropped = unwanted.get(topic, ())
+        if dropped is not True:
+            rest[topic] = [key for key in keys if key not in dropped] if isinstance(keys, list | tuple) else keys
+    return {topic: keys for topic, keys in rest.items() if keys}
+
+
+def listen(run: Run, params: JsonObject) -> Flow[dict[str, Any]]:
+    """Opens a subscription, which outlives this run, and waits for the server to acknowledge it."""
+    ledger, own = run.ledger, dict(params)
+    yield from until_open(run)
+    listener = Run(ledger, run.call, _keep_listening, own)
+    listener.waiters.append(run.resume_soon)
+    if isinstance(own.get("notifications"), Mapping):
+        ledger.listens[listener] = own
+    try:
+        yield
+    except BaseException:
+        ledger.listens.pop(listener, None)
+        listener.abort(Cancelled(), "The client stopped waiting")
+        raise
+    return {}
+
+
+def _keep_listening(run: Run, params: JsonObject) -> Flow[None]:
+    ledger = run.ledger
+    delay = _FIRST_DELAY
+    while True:
+        opened_at = ledger.now
+        try:
+            yield from exchange(run, LISTEN, params)
+            why = "the server ended it"
+        except _Narrowed:
+            continue
+        except Exception as error:
+            if run.waiters:
+                raise
+            why = excerpt(str(error), 200)
+            if isinstance(error, RpcError):
+                ledger.listens.pop(run, None)
+                return ledger.report(f"The server refused to go on with a subscription: {why}")
+        run.settle(None, None)
+        delay = _FIRST_DELAY if ledger.now - opened_at > _LONGEST_DELAY else delay
+        ledger.report(f"A subscription is closed, and changes are missed until it is opened in {delay:g} s: {why}")
+        run.set_alarm(delay)
+        yield
+        delay = min(2 * delay, _LONGEST_DELAY)
+
+
+def reconnect(run: Run) -> Flow[None]:
+    ledger = run.ledger
+    ledger.lost = None
+    for other in list(ledger.requests.values()):
+        if other is not ledger.opening:
+            other.abort(ConnectionError("The client reconnected before the server answered"))
+    ledger.ready.append(Restart())
+    reopen(ledger)
+    yield from until_open(run)
+    for listener in [each for each in ledger.listens if each not in ledger.runs]:
+        params = ledger.listens.pop(listener)
+        ledger.listens[Run(ledger, listener.call, _keep_listening, params)] = params
