@@ -1,4 +1,4 @@
-"""The server side of the Model Context Protocol, as an engine that does no I/O."""
+"""The Model Context Protocol as an engine that does no I/O: values and the server's end. See also `.client`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,10 +8,10 @@ from ._base.limits import Limits
 from ._server.application import Application, Catalog, Reporter
 from ._server.events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled
 from ._server.peer import Peer
-from ._server.protocol import Protocol
+from ._server.protocol import Protocol, encode_refusal
 from ._server.requests import CallTool, GetCompletions, GetPrompt, ReadResource
 from ._server.server import Server
-from ._values.changes import Change, ListChanged, ResourceUpdated
+from ._values.changes import Change, ChangesMissed, ListChanged, Notice, ResourceUpdated
 from ._values.content import (
     Annotations,
     AudioContent,
@@ -23,6 +23,7 @@ from ._values.content import (
     ResourceLink,
     TextContent,
     TextResourceContents,
+    UnknownContent,
 )
 from ._values.descriptions import (
     Prompt,
@@ -39,7 +40,10 @@ from ._wire.meta import LogLevel
 from ._wire.revisions import ALL_REVISIONS, REVISIONS
 
 if TYPE_CHECKING:
+    from ._server.observers import Outcome, Received
     from ._server.sealing import Sealer
+    from ._server.wrapper import Wrapper
+    from ._values.extensions import Extension, ExtensionResult, Method
     from ._values.questions import (
         Answer,
         ElicitationAnswer,
@@ -59,15 +63,32 @@ if TYPE_CHECKING:
         UrlQuestion,
     )
 else:
+    # attrs builds each class at import, so a server loads these only if it uses them.
+    _LAZY = {
+        "Extension": "._values.extensions",
+        "ExtensionResult": "._values.extensions",
+        "Method": "._values.extensions",
+        "Outcome": "._server.observers",
+        "Received": "._server.observers",
+        "Sealer": "._server.sealing",
+        "Wrapper": "._server.wrapper",
+    }
 
     def __getattr__(name):
-        # attrs builds each class at import, so a server that asks no questions does not load these.
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("._server.sealing" if name == "Sealer" else "._values.questions", __name__), name)
+        globals()[name] = value = getattr(import_module(_LAZY.get(name, "._values.questions"), __name__), name)
+        return _made_public(value)
 
     def __dir__():
         return __all__
+
+
+def _made_public(value: object) -> object:
+    """So that a traceback or a repr names the module that users import it from."""
+    if isinstance(value, type):
+        value.__module__ = __name__
+    return value
 
 
 __all__ = [
@@ -81,6 +102,7 @@ __all__ = [
     "CallTool",
     "Catalog",
     "Change",
+    "ChangesMissed",
     "Completions",
     "Content",
     "ElicitationAnswer",
@@ -88,6 +110,8 @@ __all__ = [
     "EndOfInput",
     "ErrorCode",
     "Event",
+    "Extension",
+    "ExtensionResult",
     "FormQuestion",
     "GetCompletions",
     "GetPrompt",
@@ -98,9 +122,12 @@ __all__ = [
     "ListChanged",
     "LocalProtocolError",
     "LogLevel",
+    "Method",
     "ModelHint",
     "ModelPreferences",
+    "Notice",
     "Notification",
+    "Outcome",
     "Peer",
     "Prompt",
     "PromptArgument",
@@ -109,6 +136,7 @@ __all__ = [
     "Protocol",
     "Question",
     "ReadResource",
+    "Received",
     "Reply",
     "Reporter",
     "Request",
@@ -138,7 +166,13 @@ __all__ = [
     "ToolResult",
     "ToolResultContent",
     "ToolUseContent",
+    "UnknownContent",
     "UrlQuestion",
+    "Wrapper",
+    "encode_refusal",
     "from_wire",
     "to_wire",
 ]
+
+for _name in globals().keys() & __all__:
+    _made_public(globals()[_name])

@@ -3,17 +3,22 @@
 from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from .._base.errors import LocalProtocolError, contain
 from .._base.json import JsonObject
 from .._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
 from .._values.results import Completions, InputRequired, PromptResult, ResourceResult, ToolResult
 from .._wire.meta import LogLevel
-from .events import Notification, Request
+from .events import Notification, Request, message_of
 from .listing import listing
-from .requests import CallTool, GetCompletions, GetPrompt, ReadResource
+from .requests import WORK_METHODS, CallTool, GetCompletions, GetPrompt, ReadResource
 
+if TYPE_CHECKING:
+    from .._values.extensions import ExtensionResult
+
+_R = TypeVar("_R")
+Returns: TypeAlias = "_R | ExtensionResult | Awaitable[_R | ExtensionResult]"
 Emit = Callable[[Notification], object]
 
 
@@ -39,6 +44,10 @@ class Reporter:
         """Logs any JSON value, if the server declares logging and the client asked for this level."""
         self._report(lambda: self._request.log(level, data, logger=logger))
 
+    def notify(self, method: str, params: JsonObject) -> None:
+        """Sends an extension's own notification."""
+        self._report(lambda: self._request.notify(method, params))
+
     def _report(self, build: Callable[[], Notification]) -> None:
         try:
             notification = build()
@@ -46,14 +55,13 @@ class Reporter:
             # Raising would make the work fail for just those clients that ask for reports.
             contain(error, f"reporting on {self._request!r}")
         else:
-            if notification._message is not None:
+            if message_of(notification) is not None:
                 self._emit(notification)
 
 
 @lru_cache(maxsize=256)
-def _async_work_methods(cls: type) -> frozenset[str]:
-    names = (kind._work_method for kind in (CallTool, ReadResource, GetPrompt, GetCompletions))
-    return frozenset(name for name in names if iscoroutinefunction(getattr(cls, name)))
+def _async_kinds(cls: type) -> frozenset[type]:
+    return frozenset(kind for kind, name in WORK_METHODS.items() if iscoroutinefunction(getattr(cls, name)))
 
 
 class Application:
@@ -86,27 +94,23 @@ class Application:
         """The prompts on offer now."""
         return ()
 
-    def call_tool(
-        self, request: CallTool, reporter: Reporter, context: Any
-    ) -> ToolResult | InputRequired | Awaitable[ToolResult | InputRequired]:
+    def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> "Returns[ToolResult | InputRequired]":
         """Runs a tool. Raise `ToolError` to refuse in words that the model sees."""
         raise NotImplementedError(f"{type(self).__name__} lists tools, so it must define call_tool().")
 
     def read_resource(
         self, request: ReadResource, reporter: Reporter, context: Any
-    ) -> ResourceResult | InputRequired | Awaitable[ResourceResult | InputRequired]:
+    ) -> "Returns[ResourceResult | InputRequired]":
         """Reads a resource. Raise `ResourceNotFound` if a template matched but nothing is there."""
         raise NotImplementedError(f"{type(self).__name__} lists resources, so it must define read_resource().")
 
     def get_prompt(
         self, request: GetPrompt, reporter: Reporter, context: Any
-    ) -> PromptResult | InputRequired | Awaitable[PromptResult | InputRequired]:
+    ) -> "Returns[PromptResult | InputRequired]":
         """Fills in a prompt."""
         raise NotImplementedError(f"{type(self).__name__} lists prompts, so it must define get_prompt().")
 
-    def get_completions(
-        self, request: GetCompletions, reporter: Reporter, context: Any
-    ) -> Completions | Awaitable[Completions]:
+    def get_completions(self, request: GetCompletions, reporter: Reporter, context: Any) -> "Returns[Completions]":
         """Suggests values for an argument of a prompt or a template. By default there are none."""
         return Completions(())
 
@@ -123,12 +127,12 @@ class Application:
         Where it is false the method is called on the event loop, and may return a result or an awaitable.
         """
         cls: type = type(self)
-        return request._work_method not in _async_work_methods(cls)
+        return type(request) not in _async_kinds(cls)
 
     def needs_event_loop(self) -> bool:
         """Whether any work must be awaited, so that the blocking adapters cannot serve it."""
         cls: type = type(self)
-        return bool(_async_work_methods(cls))
+        return bool(_async_kinds(cls))
 
 
 class Catalog(Application):

@@ -1,68 +1,51 @@
 """What `Protocol.events()` yields, and what `Protocol.send()` takes."""
 
-import json
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
 
 from .._base import envelope
-from .._base.envelope import ID_TYPES, Batch, RequestId
-from .._base.errors import ErrorCode, LocalProtocolError, RpcError, ToolError, contain, invalid_params
+from .._base.envelope import RequestId
+from .._base.errors import ErrorCode, LocalProtocolError, RpcError, ToolError, contain
 from .._base.json import JsonObject, echo, encode
 from .._values.results import InputRequired
-from .._wire.codec import write
 from .._wire.meta import LOG_LEVELS, LogLevel
 from .._wire.revisions import Feature
-from .dialect import Dialect
-from .peer import Terms
+from .call import Call, Messages, Response, State, Step
+from .peer import Declared, Handshake
+from .served import ServedRevision
 
-NOTHING: JsonObject = MappingProxyType({})
-
-
-class Round(NamedTuple):
-    """One `InputRequired`: its questions in their wire shape, and the application's state."""
-
-    questions: JsonObject
-    state: Any
+_R = TypeVar("_R", bound="Request")
+_CANCELLED = State.CANCELLED
 
 
 class Reply:
-    """An answer, ready for `Protocol.send()`. The engine and a request's builders make them."""
+    """An answer, ready for `Protocol.send()`. The engine and a request's methods make them; do not make your own."""
 
     request: "Request | None"
     """What it answers; None if the engine decided without the application."""
-    error: RpcError | None = None
+    error: RpcError | None
     """The JSON-RPC error that it carries, if any."""
 
-    _before: Sequence[bytes] = ()
-    _after: Sequence[bytes] = ()
-    _round: Round | None = None
-    _batch: Batch | None = None
-    _tool_failed = False
-    _is_overtaken = False  # Its request has gone on to the next round already.
-    _sent = False
-
-    def __init__(self, request: "Request | None", response: bytes | None) -> None:
+    def __init__(self, request: "Request | None", response: Step | bytes | None) -> None:
+        if not isinstance(response, Step):
+            response = Response(response) if response else Messages([])
         self.request = request
-        self._response = response
+        self.error = response.error
+        self._step = response
 
     def __repr__(self) -> str:
-        return f"<Reply {b' '.join([*self._before, self._response or b''])[:300].decode(errors='replace')}>"
-
-
-def refusal(request: "Request | None", id: RequestId | None, error: RpcError, *, null_id: bool = True) -> Reply:
-    reply = Reply(request, envelope.failure(id, error, null_id=null_id))
-    reply.error = error
-    return reply
+        step = self._step
+        said = step.message[:300].decode(errors="replace") if isinstance(step, Response) else type(step).__name__
+        return f"<Reply {said}>"
 
 
 class Notification:
-    """A request's progress or log message, ready for `Protocol.send()`. If unwanted, it sends nothing."""
+    """A message about a request, such as its progress, ready for `Protocol.send()`. If unwanted, it sends nothing."""
 
     request: "Request"
     """What it reports on."""
     progress: float | None
-    """How much is done; None in a log message."""
+    """How much is done; None unless it reports progress."""
 
     def __init__(self, request: "Request", message: bytes | None, progress: float | None) -> None:
         self.request = request
@@ -71,78 +54,137 @@ class Notification:
 
 
 class Request:
-    """Work for the application, to be answered now or later. Treat what it holds as read-only."""
+    """Work for the application, to be answered now or later. Treat what it holds as read-only.
+
+    The engine makes them; do not make your own. To get one in a test, give a `Protocol` the message.
+    """
 
     id: RequestId
-    """As the client chose it."""
+    """As the client chose it. None for a client's notification that an extension handles."""
     meta: JsonObject
     """The request's `_meta`, whole."""
-    answers: Mapping[str, Any] = NOTHING
-    """After `InputRequired`: an `Answer` for every question of the last round, by key. Else empty."""
-    state: Any = None
-    """After `InputRequired`: its `state`. Else None."""
+    caller: str | None
+    """Who sent it, if the transport knows."""
 
-    _method: ClassVar[str]
-    _work_method: ClassVar[str]
-    _result_type: ClassVar[type]
+    _result_type: ClassVar[Any]
     _may_ask: ClassVar[bool] = True
 
-    _cancelled = False
-    _progress_token: RequestId | None = None
-    _progress_sent = float("-inf")
-    _rounds = 0
-    _early_answers: JsonObject = NOTHING
-    _batch: Batch | None = None
-
     def __init__(
-        self, id: RequestId, meta: JsonObject, dialect: Dialect, terms: Terms, caller: str | None, source: bytes
+        self,
+        id: RequestId,
+        meta: JsonObject,
+        dialect: ServedRevision,
+        terms: Declared | Handshake,
+        caller: str | None,
+        source: Call,
     ) -> None:
         self.id = id
         self.meta = meta
-        self._dialect = dialect
-        self._terms = terms
-        self._caller = caller
-        self._source = source
-        if (token := meta.get("progressToken")) is not None:
-            if type(token) not in ID_TYPES:
-                raise invalid_params("'_meta.progressToken' must be a string or an integer")
-            self._progress_token = token
+        self.caller = caller
+        self._revision = dialect
+        self._client = terms
+        self._call = source
+        self._take_subject(source.subject)
+
+    def _take_subject(self, subject: Any) -> None:
+        """Sets the attributes that this class of request adds."""
 
     def __repr__(self) -> str:
-        subject = getattr(self, "name", None) or getattr(self, "uri", "")
+        subject = getattr(self, "name", None) or getattr(self, "uri", self.method)
         return f"<{type(self).__name__} {subject!r:.100} id={self.id!r:.40}>"
+
+    @property
+    def method(self) -> str:
+        """Its JSON-RPC method, such as `tools/call`."""
+        return self._call.method
+
+    @property
+    def params(self) -> Any:
+        """Its params, as a dict. For an extension's `Method(params=...)`, an instance of that class."""
+        return self._call.params
+
+    @property
+    def answers(self) -> Mapping[str, Any]:
+        """After `InputRequired`: an `Answer` for every question of the last round, by key. Else empty."""
+        return self._call.answers
+
+    @property
+    def state(self) -> Any:
+        """After `InputRequired`: its `state`. Else None."""
+        return self._call.request_state
 
     @property
     def revision(self) -> str:
         """The revision that it is served in."""
-        return self._dialect.revision.name
+        return self._revision.column.name
 
     @property
     def client_capabilities(self) -> JsonObject:
         """What the client declared, as the wire spells it."""
-        return self._terms.capabilities or {}
+        return self._client.capabilities or {}
 
     @property
     def client_info(self) -> JsonObject | None:
         """How the client introduced itself, if it did. It is not verified."""
-        return self._terms.info
+        return self._client.info
 
     @property
     def cancelled(self) -> bool:
         """Whether no answer is wanted any more. It never turns back, and any thread may read it."""
-        return self._cancelled
+        return self._call.state is _CANCELLED
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that it holds, as `Limits.weigh` estimates it."""
+        return self._call.held_bytes
 
     @property
     def wants_reports(self) -> bool:
         """Whether the client asked for progress or log messages."""
-        return self._progress_token is not None or self._log_level() is not None
+        return self._call.progress_token is not None or self._log_level() is not None
+
+    def declares(self, extension_id: str) -> bool:
+        """Whether the client declared this extension."""
+        return self._call.declares(extension_id)
+
+    def can_ask(self, asked: InputRequired) -> bool:
+        """Whether its revision has these questions, and its client declared that it can answer them."""
+        from . import rounds
+
+        if not isinstance(asked, InputRequired):
+            raise LocalProtocolError(f"can_ask() takes an InputRequired({{name: question}}), not {asked!r:.100}.")
+        try:
+            rounds.pose(self._call, asked.questions)
+        except RpcError:
+            return False
+        return self._may_ask
 
     def reply(self, result: Any) -> Reply:
-        """Answers with a result of this request's kind, or with `InputRequired`."""
+        """Answers with a result of this request's kind, with `InputRequired`, or with an `ExtensionResult`."""
         if isinstance(result, self._result_type):
-            return self._complete(result)
-        if isinstance(result, InputRequired) and self._may_ask:
-            return self._ask(result)
+            return Reply(self, self._complete(result))
+        if not (isinstance(result, InputRequired) and self._may_ask):
+            return Reply(self, self._complete_otherwise(result))
+        from . import rounds
+
+        try:
+            return Reply(self, rounds.begin(self._call, result))
+        except RpcError as error:
+            return self.fail(error)
+
+    def _complete(self, result: Any) -> Step:
+        raise NotImplementedError
+
+    def _complete_otherwise(self, result: Any) -> Step:
+        from .._values.extensions import ExtensionResult
+
+        if not isinstance(result, ExtensionResult):
+            return self._complete_foreign(result)
+        if result.kind not in self._revision.settings.results:
+            raise LocalProtocolError(f"The server has no Extension with {result.kind!r} among its results. Add one.")
+        return self._call.succeed(result.members, kind=result.kind)
+
+    def _complete_foreign(self, result: Any) -> Step:
         kind = self._result_type.__name__
         advice = f" Use {kind}.text(...), or InputRequired({{name: question}}) to ask." if self._may_ask else ""
         raise LocalProtocolError(f"{self!r} takes a {kind}, not {type(result).__name__}.{advice}")
@@ -151,22 +193,27 @@ class Request:
         """Answers as if the work method had raised this. An unexpected error is logged, and not revealed."""
         if not isinstance(error, BaseException):
             raise LocalProtocolError(f"fail() takes an exception, such as RpcError(code, message), not {error!r}.")
-        advice = ": ToolError is for tools, so raise RpcError here" if isinstance(error, ToolError) else ""
-        told = error if isinstance(error, RpcError) else contain(error, f"handling {self!r}{advice}")
-        return refusal(self, self.id, self._dialect.error(told))
+        if isinstance(error, RpcError):
+            told = error
+        elif self.cancelled:  # Each event loop has its own exception for that, and none is a failure.
+            told = RpcError(ErrorCode.INVALID_REQUEST, "The request was cancelled")
+        else:
+            advice = ": ToolError is for tools, so raise RpcError here" if isinstance(error, ToolError) else ""
+            told = contain(error, f"handling {self!r}{advice}")
+        return Reply(self, self._call.refuse(told))
 
     def progress(self, done: float, total: float | None = None, message: str | None = None) -> Notification:
         """Reports progress. It is sent only if the client asked for it, and `done` has risen."""
-        if self._progress_token is None:
+        if (token := self._call.progress_token) is None:
             return Notification(self, None, done)
         if not _is_number(done) or not (total is None or _is_number(total)) or not isinstance(message, str | None):
             raise LocalProtocolError(f"progress() takes two numbers and a string, not {(done, total, message)!r}.")
         params: dict[str, Any] = {"progress": done}
         if total is not None:
             params["total"] = total
-        if message is not None and Feature.PROGRESS_MESSAGE not in self._dialect.revision.lacks:
+        if message is not None and Feature.PROGRESS_MESSAGE not in self._revision.column.lacks:
             params["message"] = message
-        encoded = envelope.prepend(b'"progressToken":' + echo(self._progress_token), encode(params))
+        encoded = envelope.prepend(b'"progressToken":' + echo(token), encode(params))
         return Notification(self, envelope.notification("notifications/progress", encoded), done)
 
     def log(self, level: LogLevel, data: Any, *, logger: str | None = None) -> Notification:
@@ -177,110 +224,16 @@ class Request:
         if wanted is None or LOG_LEVELS.index(level) < LOG_LEVELS.index(wanted):
             return Notification(self, None, None)
         params = {"level": level, "data": data} | ({} if logger is None else {"logger": logger})
-        return Notification(self, envelope.notification("notifications/message", encode(params)), None)
+        return self.notify("notifications/message", params)
+
+    def notify(self, method: str, params: JsonObject) -> Notification:
+        """An extension's own notification, to be sent while this request is open."""
+        if not isinstance(method, str) or not isinstance(params, Mapping):
+            raise LocalProtocolError(f"notify() takes a method's name and a dict, not {method!r} and {params!r:.100}.")
+        return Notification(self, envelope.notification(method, encode(params)), None)
 
     def _log_level(self) -> str | None:
-        return self._terms.log_level if self._dialect.logs else None
-
-    def _complete(self, result: Any) -> Reply:
-        return self._succeed(write(result, self._dialect.revision))
-
-    def _succeed(self, members: dict[str, Any], kind: str = "complete") -> Reply:
-        if kind == "complete" and "_meta" not in members:
-            return Reply(self, envelope.success(self.id, self._dialect.stamp, members))
-        return Reply(self, envelope.success(self.id, b"", self._dialect.stamped(members, kind)))
-
-    # Asking the client. Its modules load on first use: most servers never ask.
-
-    def can_ask(self, asked: InputRequired) -> bool:
-        """Whether its revision has these questions, and its client declared that it can answer them."""
-        from .._wire.asking import pose
-
-        if not isinstance(asked, InputRequired):
-            raise LocalProtocolError(f"can_ask() takes an InputRequired({{name: question}}), not {asked!r:.100}.")
-        try:
-            pose(asked.questions, self._dialect.revision, self.client_capabilities, self._dialect.validator)
-        except RpcError:
-            return False
-        return self._may_ask
-
-    def _ask(self, asked: InputRequired) -> Reply:
-        from .._wire import asking
-
-        dialect, declared = self._dialect, self._terms.capabilities
-        try:
-            if self._rounds >= dialect.limits.rounds:
-                raise RpcError(
-                    ErrorCode.INTERNAL_ERROR, f"The request is over the limit of {self._rounds} rounds of questions"
-                )
-            if declared is None and asked.questions:
-                raise RpcError(
-                    ErrorCode.INVALID_REQUEST,
-                    "The server has a question, and no way to ask it: this stream saw no 'initialize'. "
-                    "Over HTTP, this revision needs a server with sessions=Sessions(), and the Mcp-Session-Id header",
-                )
-            questions = asking.pose(asked.questions, dialect.revision, declared or {}, dialect.validator)
-        except RpcError as error:
-            return self.fail(error)
-        # Through JSON in both eras, so that what works in one works in the other.
-        round = Round(questions, json.loads(encode(asked.state)))
-        reply = self._input_required(round, self._seal(round)) if dialect.revision.stateless else Reply(self, None)
-        reply._round = round
-        return reply
-
-    def _ask_again(self, round: Round, sealed: str) -> Reply:
-        from .._wire.asking import pose, read_question
-
-        # Posed anew, because this request declares its own capabilities.
-        questions = {key: read_question(each) for key, each in round.questions.items()}
-        pose(questions, self._dialect.revision, self.client_capabilities, self._dialect.validator)
-        return self._input_required(round, sealed)
-
-    def _input_required(self, round: Round, sealed: str) -> Reply:
-        members = {"inputRequests": round.questions} if round.questions else {}
-        return self._succeed({**members, "requestState": sealed}, "input_required")
-
-    def _seal(self, round: Round) -> str:
-        from .._wire import asking
-        from . import sealing
-
-        contents = [self._rounds, asking.worth_sealing(round.questions), round.state]
-        sealed = sealing.seal(self._dialect.sealer or sealing.PROCESS_SEALER, contents, self._binding())
-        if len(sealed) > self._dialect.limits.message_bytes // 2:  # The retry carries arguments and answers too.
-            raise LocalProtocolError("The state is too large for the client to send back. Store it, and pass its key.")
-        return sealed
-
-    def _unseal(self, sealed: str) -> Round:
-        from . import sealing
-
-        sealer = self._dialect.sealer or sealing.PROCESS_SEALER
-        self._rounds, questions, state = sealing.unseal(sealer, sealed, self._binding())
-        return Round(questions, state)
-
-    def _binding(self) -> list[Any]:
-        params = self._params_as_sent()
-        subject = params.get("uri" if self._method == "resources/read" else "name")
-        return [self._dialect.info.name, self._caller, self._method, subject, params.get("arguments") or {}]
-
-    def _params_as_sent(self) -> JsonObject:
-        """Read again, since a work method may have changed the arguments that it was given."""
-        params: JsonObject = json.loads(self._source)["params"]
-        return params
-
-    def _resume(self, round: Round, responses: JsonObject, within: str) -> None:
-        """Takes on a round's answers, which must all be there. -32602 if one is invalid."""
-        from .._wire.asking import read_answer
-
-        self.answers = {
-            key: read_answer(question, responses[key], self._dialect.validator, within + key)
-            for key, question in round.questions.items()
-        }
-        self.state = round.state
-        self._rounds += 1
-        self._restore_arguments()
-
-    def _restore_arguments(self) -> None:
-        """Each round starts from what the client sent, as it does where each round is a new request."""
+        return self._client.log_level if "logging" in self._revision.settings.capabilities else None
 
 
 def _is_number(value: object) -> bool:
@@ -306,3 +259,22 @@ class EndOfInput:
 
 Event = Reply | Request | RequestCancelled | EndOfInput
 """Anything that `Protocol.events()` yields."""
+
+
+# The engine's side of the public classes above. Users see none of it.
+
+
+def request_for(call: Call, kind: type[_R]) -> _R:
+    return kind(call.id, call.meta, call.revision, call.client, call.caller, call)  # type: ignore[arg-type]
+
+
+def call_of(request: Request) -> Call:
+    return request._call  # noqa: SLF001
+
+
+def step_of(reply: Reply) -> Step:
+    return reply._step  # noqa: SLF001
+
+
+def message_of(notification: Notification) -> bytes | None:
+    return notification._message  # noqa: SLF001

@@ -20,16 +20,19 @@ _KEYS: dict[type, str] = {Tool: "name", Resource: "uri", ResourceTemplate: "uri_
 class Listing(tuple[_T, ...]):
     """A `Catalog` keeps its listings, and with them their index and their encodings."""
 
-    _kind: type[_T]
-    _positions: dict[str, int]
+    kind: type[_T]
+    positions: dict[str, int]
 
     def find(self, key: str) -> _T | None:
-        position = self._positions.get(key)
+        position = self.positions.get(key)
         return None if position is None else self[position]
 
     @cached_property
-    def by_canonical_uri(self) -> dict[str, _T]:
-        return {canonical(uri): self[position] for uri, position in reversed(self._positions.items())}
+    def by_canonical_uri(self) -> dict[str, list[_T]]:
+        found: dict[str, list[_T]] = {}
+        for uri, position in self.positions.items():
+            found.setdefault(canonical(uri), []).append(self[position])
+        return found
 
     @cached_property
     def _encoded(self) -> dict[Column, list[bytes]]:
@@ -40,7 +43,7 @@ class Listing(tuple[_T, ...]):
         start = 0 if cursor is None else self._position(cursor, size)
         end = len(self) if size is None else start + size
         if revision not in self._encoded:
-            self._encoded[revision] = [self._encode(key, revision) for key in self._positions]
+            self._encoded[revision] = [self._encode(key, revision) for key in self.positions]
         items = b"[%b]" % b",".join(self._encoded[revision][start:end])
         return items, self._cursor(end) if end < len(self) else None
 
@@ -48,16 +51,16 @@ class Listing(tuple[_T, ...]):
         try:
             return encode(write(self.find(key), revision))
         except LocalProtocolError as error:
-            raise LocalProtocolError(f"{self._kind.__name__} {key!r} cannot be listed. {error}") from error
+            raise LocalProtocolError(f"{self.kind.__name__} {key!r} cannot be listed. {error}") from error
 
     def _cursor(self, position: int) -> str:
         """It names the page's first item, so it means the same in every process, and survives insertions."""
-        key = getattr(self[position], _KEYS[self._kind])
-        return b2a_base64(f"{self._kind.__name__} {key}".encode(), newline=False).decode()
+        key = getattr(self[position], _KEYS[self.kind])
+        return b2a_base64(f"{self.kind.__name__} {key}".encode(), newline=False).decode()
 
     def _position(self, cursor: str, size: int | None) -> int:
         try:
-            position = self._positions[a2b_base64(cursor).decode().partition(" ")[2]]
+            position = self.positions[a2b_base64(cursor).decode().partition(" ")[2]]
             if size is not None and cursor == self._cursor(position):
                 return position
         except (ValueError, KeyError):
@@ -67,14 +70,14 @@ class Listing(tuple[_T, ...]):
 
 def listing(items: Iterable[Any], kind: type[_T]) -> Listing[_T]:
     """Checks and indexes what a list method returned, unless that has been done."""
-    if type(items) is Listing and items._kind is kind:
+    if type(items) is Listing and items.kind is kind:
         return items
     made: Listing[_T] = Listing(items)
-    made._kind, made._positions = kind, {}
+    made.kind, made.positions = kind, {}
     for position, item in enumerate(made):
         if not isinstance(item, kind):
             raise TypeError(f"A list of {kind.__name__} values holds {item!r}.")
         key = getattr(item, _KEYS[kind])
-        if made._positions.setdefault(key, position) != position:
+        if made.positions.setdefault(key, position) != position:
             raise ValueError(f"{kind.__name__} {key!r} is listed twice. Give each its own {_KEYS[kind]}.")
     return made

@@ -1,15 +1,17 @@
 """What is known of a client: from one request's `_meta`, or from its handshake."""
 
+import json
 from typing import Any
 
 from .._base.envelope import optional, required
 from .._base.errors import invalid_params, quoted
 from .._base.json import JsonObject
 from .._wire.meta import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, LOG_LEVELS
+from .subscriptions import Subscriptions
 
 
-class Terms:
-    """What a client declared, and the least severe log message that it wants."""
+class Declared:
+    """What a client declared in one request, and the least severe log message that it wants."""
 
     __slots__ = ("capabilities", "info", "log_level")
 
@@ -19,12 +21,15 @@ class Terms:
         self.log_level = log_level
 
 
-def terms_from_meta(meta: JsonObject) -> Terms:
+UNDECLARED = Declared(None, None, None)
+
+
+def declared_in(meta: JsonObject) -> Declared:
     capabilities = required(meta, CAPABILITIES, dict, "_meta.")
     if (info := optional(meta, CLIENT_INFO, dict, "_meta.")) is not None:
         check_client_info(info, CLIENT_INFO)
     log_level = None if meta.get(LOG_LEVEL) is None else read_log_level(meta, LOG_LEVEL, "_meta.")
-    return Terms(capabilities, info, log_level)
+    return Declared(capabilities, info, log_level)
 
 
 def check_client_info(info: JsonObject, member: str) -> None:
@@ -39,6 +44,39 @@ def read_log_level(members: JsonObject, name: str, within: str = "") -> str:
     return level
 
 
+class Handshake:
+    """What a handshake revision's client has said so far. It can stand wherever a `Declared` does."""
+
+    def __init__(self, revision: str | None) -> None:
+        self.revision = revision
+        self.initialize = b""  # Kept as it came: its parsed form can be fifty times as large.
+        self.log_level: str | None = None
+        self.offered: JsonObject = {}
+        self.subscriptions = Subscriptions()
+        self.ledgers: dict[Any, None] = {}  # Of each stream that shares it.
+        self._questions_asked = 0
+
+    @property
+    def capabilities(self) -> JsonObject | None:
+        return self._said("capabilities")
+
+    @property
+    def info(self) -> JsonObject | None:
+        return self._said("clientInfo")
+
+    def _said(self, member: str) -> JsonObject | None:
+        return json.loads(self.initialize)["params"][member] if self.initialize else None
+
+    def next_question_id(self) -> str:
+        self._questions_asked += 1
+        return f"question-{self._questions_asked}"
+
+
+def declares(client: Declared | Handshake, extension_id: str) -> bool:
+    extensions = (client.capabilities or {}).get("extensions")
+    return isinstance(extensions, dict) and isinstance(extensions.get(extension_id), dict)
+
+
 class Peer:
     """What handshake revisions tie to a stream: revision, capabilities, log level and subscriptions.
 
@@ -49,14 +87,18 @@ class Peer:
     """
 
     def __init__(self, *, revision: str | None = None) -> None:
-        self._revision = revision
-        self._terms = Terms(None, None, None)
-        self._offered: JsonObject = {}
-        self._subscriptions: dict[str, str] = {}  # Canonical URI: the client's spelling.
-        self._questions_asked = 0
-        self._protocols: dict[Any, None] = {}
+        self._handshake = Handshake(revision)
 
     @property
     def initialized(self) -> bool:
-        """Whether an `initialize` has succeeded."""
-        return self._terms.capabilities is not None
+        """Whether a valid `initialize` has been read."""
+        return bool(self._handshake.initialize)
+
+    @property
+    def held_bytes(self) -> int:
+        """About how much memory the client's handshake and subscriptions hold."""
+        return len(self._handshake.initialize) + self._handshake.subscriptions.held_bytes
+
+
+def handshake_of(peer: Peer) -> Handshake:
+    return peer._handshake  # noqa: SLF001  The engine's side of a public class.

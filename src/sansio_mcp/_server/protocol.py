@@ -2,31 +2,41 @@
 
 import json
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
-from .._base.envelope import NOTIFICATION, REQUEST, Batch, RequestId, classify, readable_id
+from attrs import evolve
+
+from .._base import envelope
+from .._base.envelope import NOTIFICATION, REQUEST, Batch, classify, id_of_oversize, readable_id
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, excerpt
 from .._base.framing import Lines
 from .._base.json import decode
-from .._values.changes import Change, ListChanged, ResourceUpdated
+from .._base.limits import DEFAULT_LIMITS
+from .._base.wire_log import wire_log
+from .._values.changes import Change
 from .._wire.revisions import COLUMNS, Feature
-from .changes import notices
-from .dispatch import dispatch
-from .events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled, Round, refusal
-from .peer import Peer
+from .call import Call, Messages, Response, Step
+from .connection import Connection, Screen, ToolScreen
+from .dispatch import Listed, decide, dispatch
+from .events import Event, Notification, Reply, Request, call_of, message_of, step_of
+from .ledger import Ledger, cannot_ask
+from .listening import notices
+from .peer import Handshake, Peer, handshake_of
 from .server import Server
-from .stream import Screen, Stream
-from .waiting import Waiting
-from .work import failed
+from .work import failed, is_async
+
+if TYPE_CHECKING:
+    from .rounds import Round
 
 
 class Protocol:
     """The server's end of one stream. It does no I/O, and is for one thread at a time.
 
-    `caller` names who is on the other end; sealed state is bound to it. The rest is for transports
-    like HTTP. `revision` is the one that a header named. `screen(revision, method, params)` sees each
-    request before it is dispatched, and may raise `RpcError`. `peer` is shared by a session's exchanges.
+    `caller` names who is on the other end; sealed state is bound to it. The rest is for transports like HTTP.
+    `revision` is the one that a header named. `screen(revision, method, params)` sees each request before it is
+    dispatched, and `screen_tool(tool, arguments)` each call once its tool is found; either may raise `RpcError`.
+    `peer` is shared by a session's exchanges, and `wake()` is called when another of them gives this one an event.
     With `replies_only`, the transport can carry no report and no question.
     """
 
@@ -39,34 +49,41 @@ class Protocol:
         screen: Screen | None = None,
         peer: Peer | None = None,
         replies_only: bool = False,
+        screen_tool: ToolScreen | None = None,
+        wake: Callable[[], object] | None = None,
     ) -> None:
         if not isinstance(server, Server):
             raise TypeError(f"Give a Server(ServerInfo(name, version), application) to serve, not {server!r}.")
+        if (screen and is_async(screen)) or (screen_tool and is_async(screen_tool)):
+            raise TypeError("Nothing awaits a screen, so an async one would let everything through. Use a plain def.")
         self._limits = server.limits
-        self._stream = Stream(server, peer or Peer(), revision, caller, screen)
+        self._ledger = Ledger(server.limits, wake)
+        self._handshake = Handshake(None) if peer is None else handshake_of(peer)
+        self._handshake.ledgers[self._ledger] = None
+        self._connection = Connection(server, self._handshake, self._ledger, revision, caller, screen, screen_tool)
         self._replies_only = replies_only
-        self._lines = Lines(server.limits.message_bytes)
+        self._lines: Lines | None = None  # A transport of whole messages makes a Protocol for each, and needs none.
         self._messages: deque[tuple[bytes, Batch | None]] = deque()
-        self._ready: deque[Event] = deque()
-        self._requests: dict[RequestId | None, Request] = {}
-        self._waiting = Waiting()
-        self._input_ended = self._end_announced = self._closed = False
-        if peer is not None:
-            peer._protocols[self] = None
+        self._was_given_end = self._closed = False
 
     @property
     def in_flight(self) -> int:
         """Requests that the application owes an answer. At `Limits.in_flight`, stop taking events."""
-        return len(self._requests) - len(self._waiting.requests)
+        return self._ledger.in_flight
 
     @property
     def waiting(self) -> int:
         """Requests that only the client can move on: open subscriptions, and those that asked a question."""
-        return len(self._waiting.requests) + len(self._stream.listens)
+        return len(self._ledger.asking) + len(self._ledger.listens)
+
+    @property
+    def held_bytes(self) -> int:
+        """The memory that open requests hold. A request that would take it past `Limits.held_bytes` is refused."""
+        return self._ledger.held_bytes
 
     def awaits_answers(self, request: Request) -> bool:
         """Whether this request's questions have been sent and are still open. See `time_out`."""
-        return request in self._waiting.requests
+        return call_of(request) in self._ledger.asking
 
     # Receiving
 
@@ -74,8 +91,9 @@ class Protocol:
         """Stores bytes of a stream of lines, split anywhere. `b""` is the end of input."""
         data = self._accept(data, may_be_end=True)
         if not self._closed:
+            self._lines = self._lines or Lines(self._limits.message_bytes)
             self._lines.store(data or b"\n")  # The last line may lack its ending.
-        self._input_ended = not data
+        self._was_given_end = not data
 
     def receive_message(self, data: bytes | bytearray | memoryview) -> None:
         """Stores one whole message, unframed. `receive_bytes(b"")` ends this kind of input too."""
@@ -86,220 +104,201 @@ class Protocol:
     def _accept(self, data: object, *, may_be_end: bool) -> bytes:
         if not isinstance(data, (bytes, bytearray, memoryview)):
             raise LocalProtocolError(f"The engine receives bytes, not {type(data).__name__}. Encode text as UTF-8.")
-        if self._input_ended and (data or not may_be_end):
+        if self._was_given_end and (data or not may_be_end):
             raise LocalProtocolError("Input came after the end of input. Make a new Protocol for each stream.")
         return bytes(data)
 
     def events(self) -> Iterator[Event]:
         """Yields what the stored input amounts to. It works no further than the event that it hands over."""
+        ledger = self._ledger
         while True:
-            if self._ready:
-                yield self._ready.popleft()
+            if ledger.events:
+                yield ledger.events.popleft()
             elif self._messages:
                 self._read(*self._messages.popleft())
-            elif (line := self._lines.take()) is not None:
+            elif self._lines and (line := self._lines.take()) is not None:
                 self._read(line, None)
-            elif self._input_ended and not self._end_announced:
-                self._end_input()
+            elif self._was_given_end and not self._connection.input_has_ended:
+                self._connection.input_has_ended = True
+                ledger.end_input(self._connection.is_shared)
             else:
                 return
 
     def _read(self, data: bytes, batch: Batch | None) -> None:
         """The one path of every message, whatever carried it."""
+        if wire_log and batch is None:
+            wire_log("server <-", data)
         message = None
         try:
             message = decode(data, self._limits) if batch is None else json.loads(data)
             if type(message) is list and batch is None and not self._peer_lacks(Feature.BATCHES, unknown=True):
                 return self._open_batch(message)
-            kind = classify(message)
-            if kind is REQUEST:
-                return self._open_request(message, data, batch)
+            kind = classify(message, self._limits)
         except RpcError as error:
-            reply = refusal(
-                None, readable_id(message), error, null_id=not self._peer_lacks(Feature.NULL_ID, unknown=False)
-            )
-            reply._batch = batch
-            return self._ready.append(reply)
+            id = id_of_oversize(data, self._limits) if message is None else readable_id(message, self._limits)
+            refusal = envelope.failure(id, error, null_id=not self._peer_lacks(Feature.NULL_ID, unknown=False))
+            return self._answer_at_once(Response(refusal, "error", error), batch)
+        if kind is REQUEST:
+            return self._read_request(message, data, batch)
         if kind is NOTIFICATION:
-            self._read_notification(message)
+            self._read_notification(message, data)
         else:
-            self._read_response(message)
-        self._leave_unanswered(batch)
+            self._read_response(message, data)
+        self._ledger.leave_unanswered(batch)
 
     def _peer_lacks(self, feature: Feature, *, unknown: bool) -> bool:
-        stream = self._stream
-        name = stream.stated_revision or stream.peer._revision
-        if stream.server._newest_with_handshake is None:
-            name = stream.server._newest.revision.name
-        return feature in COLUMNS[name].lacks if name in stream.server.revisions else unknown
+        served = self._connection.served
+        name = self._connection.stated_revision or self._handshake.revision
+        if served.newest_with_handshake is None:
+            name = served.newest.column.name
+        return feature in COLUMNS[name].lacks if name in served.revisions else unknown
 
     def _open_batch(self, members: list[Any]) -> None:
         if not 0 < len(members) <= self._limits.batch:
-            raise RpcError(
-                ErrorCode.INVALID_REQUEST, f"Invalid request: a batch holds 1 to {self._limits.batch} messages"
-            )
+            why = f"Invalid request: a batch holds 1 to {self._limits.batch} messages"
+            raise RpcError(ErrorCode.INVALID_REQUEST, why)
         batch = Batch(len(members))
         self._messages.extendleft((json.dumps(member).encode(), batch) for member in reversed(members))
 
-    def _open_request(self, message: dict[str, Any], data: bytes, batch: Batch | None) -> None:
-        if message["id"] in self._requests or message["id"] in self._stream.listens:
-            raise RpcError(
-                ErrorCode.INVALID_REQUEST, "Invalid request: its 'id' belongs to a request that is still in flight"
-            )
-        event = dispatch(self._stream, message, data, batch is not None)
-        if isinstance(event, Request):
-            if self.in_flight >= self._limits.in_flight:
-                raise RpcError(
-                    ErrorCode.INVALID_REQUEST, f"Too many requests: the limit is {self._limits.in_flight} in flight"
-                )
-            self._requests[event.id] = event
-        event._batch = batch
-        self._ready.append(event)
+    def _read_request(self, message: dict[str, Any], data: bytes, batch: Batch | None) -> None:
+        connection = self._connection
+        # Until the request's own revision is known, the newest has the most error codes.
+        call = Call(message["id"], message["method"], data, batch, connection.served.newest, connection.caller)
+        if (step := dispatch(connection, call, message)) is not None:
+            if isinstance(step, Response):
+                call.tell_observers(step)
+            self._answer_at_once(step, batch)
 
-    def _read_notification(self, message: dict[str, Any]) -> None:
-        if message["method"] != "notifications/cancelled":
-            return
-        id = readable_id(message.get("params"), "requestId")
-        owners = [each for each in self._with_siblings() if id in each._requests]
+    def _answer_at_once(self, step: Step, batch: Batch | None) -> None:
+        step.batch = batch
+        self._ledger.events.append(Reply(None, step))
+
+    def _read_notification(self, message: dict[str, Any], data: bytes) -> None:
+        method, connection = message["method"], self._connection
+        if method == "notifications/cancelled":
+            self._read_cancellation(message.get("params"))
+        elif type(method) is str and method in connection.served.notifications:
+            # A refusal is dropped: a notification gets no answer, however wrong it is.
+            dispatch(connection, Call(None, method, data, None, connection.served.newest, connection.caller), message)
+
+    def _read_cancellation(self, params: Any) -> None:
+        id = readable_id(params, self._limits, "requestId")
+        owners = [ledger for ledger in self._handshake.ledgers if id in ledger.requests]
         if len(owners) == 1:  # One host gives all its exchanges the same id. To guess would hit another's call.
-            reason = message["params"].get("reason")
-            owners[0].cancel(owners[0]._requests[id], reason=excerpt(reason, 200) if type(reason) is str else None)
-        elif id is not None:
-            self._stream.listens.pop(id, None)
+            reason = params.get("reason")
+            owners[0].cancel(call_of(owners[0].requests[id]), excerpt(reason, 200) if type(reason) is str else None)
+            self._wake(owners[0])
 
-    def _read_response(self, message: dict[str, Any]) -> None:
-        id = readable_id(message)
-        for owner in self._with_siblings():
-            if id in owner._waiting.questions:
-                request, _ = owner._waiting.questions[id]
-                try:
-                    if owner._waiting.answer(message):
-                        owner._ready.append(request)
-                except Exception as error:
-                    owner._give_up(request, error)
+    def _read_response(self, message: dict[str, Any], data: bytes) -> None:
+        id = readable_id(message, self._limits)
+        for ledger in [each for each in self._handshake.ledgers if id in each.questions]:
+            ledger.answer(id, message, data)
+            self._wake(ledger)
 
-    def _with_siblings(self) -> list["Protocol"]:
-        return list(self._stream.peer._protocols) or [self]
-
-    def _end_input(self) -> None:
-        self._end_announced = True
-        for request in list(self._waiting.requests):
-            self._give_up(request, self._cannot_ask())
-        self._ready.extend(each.last_messages(self._stream.is_shared) for each in self._stream.listens.values())
-        self._stream.listens.clear()
-        self._ready.append(EndOfInput())
+    def _wake(self, ledger: Ledger) -> None:
+        if ledger is not self._ledger and ledger.wake is not None:
+            ledger.wake()
 
     # Sending
 
     def send(self, outgoing: Reply | Notification) -> bytes:
         """The bytes to write: zero or more lines. There are none for a request that is no longer in flight."""
         messages = self.send_messages(outgoing)
-        return b"\n".join(messages) + b"\n" if messages else b""
+        return b"\n".join([*messages, b""])
 
     def notify(self, change: Change) -> bytes:
         """The lines to write for whoever on this stream has subscribed to this change."""
-        return b"".join(message + b"\n" for message in self.send_messages(change))
+        return b"\n".join([*self.send_messages(change), b""])
 
     def send_messages(self, outgoing: Reply | Notification | Change) -> list[bytes]:
         """Like `send` and `notify`, for transports of whole messages: each one unframed."""
         if isinstance(outgoing, Reply):
-            return self._send_reply(outgoing)
-        if isinstance(outgoing, Notification):
-            return self._send_notification(outgoing)
-        if isinstance(outgoing, ListChanged | ResourceUpdated):
-            return [] if self._closed else notices(outgoing, self._stream.peer, list(self._stream.listens.values()))
-        raise LocalProtocolError(
-            f"{outgoing!r:.100} cannot be sent. Send a Reply or a Notification, such as request.reply(result)."
-        )
+            messages = self._take(step_of(outgoing), None if outgoing.request is None else call_of(outgoing.request))
+        elif isinstance(outgoing, Notification):
+            messages = self._report(outgoing)
+        else:
+            connection, listens = self._connection, self._ledger.listens.values()
+            messages = notices(outgoing, connection.served, connection.caller, self._handshake, listens)
+        if self._closed:
+            return []
+        if wire_log:
+            for message in messages:
+                wire_log("server ->", message)
+        return messages
 
-    def _send_notification(self, notification: Notification) -> list[bytes]:
-        request, done = notification.request, notification.progress
-        if notification._message is None or self._replies_only or self._requests.get(request.id) is not request:
+    def _report(self, notification: Notification) -> list[bytes]:
+        call, message, done = call_of(notification.request), message_of(notification), notification.progress
+        if message is None or self._replies_only or call.id is None or not self._ledger.holds(call):
             return []
         if done is not None:
-            if done <= request._progress_sent:
+            if done <= call.progress_sent:
                 return []
-            request._progress_sent = done
-        return [notification._message]
+            call.progress_sent = done
+        return [message]
 
-    def _send_reply(self, reply: Reply) -> list[bytes]:
-        request, response = reply.request, reply._response
-        if reply._sent or self._closed or (request is not None and self._requests.get(request.id) is not request):
+    def _take(self, step: Any, call: Call | None) -> list[bytes]:
+        if step.is_taken or not (call is None or self._ledger.holds(call)):
             return []
-        reply._sent = True
-        if request is None:
-            answers = reply._batch.settle(response) if reply._batch else [response] if response else []
-            return [*reply._before, *answers, *reply._after]
-        if response is None:
-            assert reply._round  # Nothing else leaves a request unanswered.
-            return self._send_questions(request, reply._round)
-        del self._requests[request.id]
-        messages = [response] if request._batch is None else request._batch.settle(response)
-        return self._waiting.withdraw(request) + messages if self._waiting.requests else messages
+        step.is_taken = True
+        if isinstance(step, Messages):
+            return step.messages
+        if call is None:
+            return [step.message] if step.batch is None else step.batch.settle(step.message)
+        if isinstance(step, Response):
+            return self._ledger.finish(call, step)
+        if isinstance(step, Listed):
+            decided = decide(self._connection, call, step.lists) if call.handler else None
+            return [] if decided is None else self._take(decided, call if isinstance(decided, Response) else None)
+        return self._ask(call, step)
 
-    def _send_questions(self, request: Request, round: Round) -> list[bytes]:
-        withdrawn = self._waiting.withdraw(request)
-        if not round.questions:
-            request._resume(round, {}, "")
-            self._ready.append(request)
-            return withdrawn
-        if self._end_announced or self._replies_only or len(self._waiting.requests) >= self._limits.in_flight:
-            return withdrawn + self._send_reply(request.fail(self._cannot_ask()))
-        return withdrawn + self._waiting.ask(request, round, self._stream.peer)
+    def _ask(self, call: Call, round: "Round") -> list[bytes]:
+        if round.response is not None:
+            return self._ledger.finish(call, round.response)
+        if round.questions and (why := self._why_not_ask()):
+            return self._ledger.finish(call, call.refuse(cannot_ask(why)))
+        return self._ledger.ask(call, round, self._handshake)
 
-    def _cannot_ask(self) -> RpcError:
-        if self._end_announced:
-            why = "the input has ended"
-        elif self._replies_only:
-            why = "the client accepts no event stream to carry it"
-        else:
-            why = f"the limit is {self._limits.in_flight} requests that wait for answers"
-        return RpcError(ErrorCode.INVALID_REQUEST, f"The server has a question that cannot be answered: {why}")
+    def _why_not_ask(self) -> str | None:
+        if self._connection.input_has_ended:
+            return "the input has ended"
+        if self._replies_only:
+            return "the client accepts no event stream to carry it"
+        if len(self._ledger.asking) >= self._limits.in_flight:
+            return f"the limit is {self._limits.in_flight} requests that wait for answers"
+        return None
 
     # Ending requests
 
-    def cancel(self, request: Request, *, reason: str | None = None) -> None:
-        """Cancels one request, as its client could. `RequestCancelled` follows, if it was in flight."""
-        if self._requests.get(request.id) is not request:
-            return
-        del self._requests[request.id]
-        request._cancelled = True
-        if request in self._ready:
-            self._ready.remove(request)
-        self._ready.append(RequestCancelled(request, reason))
-        self._withdraw_questions(request)
-        self._leave_unanswered(request._batch)
+    def cancel(self, request: Request, *, reason: str | None = None, error: Exception | None = None) -> None:
+        """Cancels one request, as its client could. `RequestCancelled` follows, if it was in flight.
+
+        The client gets no answer, unless you give an `error` to answer with, as you would at a deadline.
+        """
+        if self._ledger.holds(call := call_of(request)):
+            response = None if error is None else step_of(failed(request, error))
+            assert response is None or isinstance(response, Response)
+            self._ledger.cancel(call, reason, response)
 
     def time_out(self, request: Request) -> None:
         """Stops waiting for the answers to a request's questions, if it still does. Its `Reply` follows."""
-        if request in self._waiting.requests:
-            self._give_up(request, RpcError(ErrorCode.INVALID_REQUEST, "The client did not answer a question in time"))
+        late = RpcError(ErrorCode.INVALID_REQUEST, "The client did not answer a question in time")
+        self._ledger.give_up(call_of(request), late)
 
     def close(self) -> None:
         """Ends the stream at once: cancels all in flight, drops unread input, and sends nothing more."""
         self._closed = True
-        if self._ready:
-            self._ready = deque(each for each in self._ready if isinstance(each, RequestCancelled | EndOfInput))
-        for request in self._requests.values():
-            request._cancelled = True
-            self._ready.append(RequestCancelled(request, None))
-        self._requests.clear()
-        self._waiting.requests.clear()
-        self._waiting.questions.clear()
-        self._stream.listens.clear()
-        self._stream.peer._protocols.pop(self, None)
+        self._ledger.close()
+        self._handshake.ledgers.pop(self._ledger, None)
         self._messages.clear()
-        self._lines.clear()
+        self._lines = None
 
-    def _give_up(self, request: Request, error: Exception) -> None:
-        self._withdraw_questions(request)
-        self._ready.append(failed(request, error))
 
-    def _withdraw_questions(self, request: Request) -> None:
-        if withdrawn := self._waiting.withdraw(request):
-            self._ready.append(reply := Reply(None, None))
-            reply._before = withdrawn
+def encode_refusal(error: RpcError, message: bytes = b"", *, revision: str | None = None) -> bytes:
+    """The JSON-RPC answer to a message that a transport refuses without parsing it.
 
-    def _leave_unanswered(self, batch: Batch | None) -> None:
-        if batch is not None:
-            self._ready.extend(Reply(None, answers) for answers in batch.settle(None))
+    It has the message's id, if that is its first or last member. Else the id is null, or absent if `revision` says so.
+    """
+    id = id_of_oversize(message, evolve(DEFAULT_LIMITS, message_bytes=len(message) - 1)) if message[1:] else None
+    return envelope.failure(
+        id, error, null_id=revision not in COLUMNS or Feature.NULL_ID not in COLUMNS[revision].lacks
+    )

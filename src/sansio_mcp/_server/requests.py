@@ -1,115 +1,144 @@
-"""The four kinds of work, and the checks on each one's result."""
+"""Each kind of work, and the checks on its result."""
 
-import json
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from copy import copy
+from types import NoneType
+from typing import TYPE_CHECKING, Any, Self
 
-from attrs import evolve
+import attrs
 
 from .._base.errors import LocalProtocolError, ResourceNotFound, ToolError
-from .._base.json import JsonObject, encode
+from .._base.json import JsonObject
 from .._values.descriptions import Prompt, ResourceTemplate, Tool
 from .._values.results import Completions, InputRequired, PromptResult, ResourceResult, ToolResult
 from .._wire.codec import write
-from .._wire.revisions import Feature
-from .._wire.schemas import Check
-from .events import NOTHING, Reply, Request
+from .._wire.results import tool_result
+from .call import Step
+from .events import Reply, Request
+
+if TYPE_CHECKING:
+    from .._values.extensions import ExtensionResult
 
 _MOST_COMPLETIONS = 100  # Completion, "Completion Results".
 
 
-class CallTool(Request):
+class _Named(Request):
+    __match_args__ = ("name", "arguments")
+    name: str
+
+    @property
+    def arguments(self) -> Any:
+        return self._call.arguments
+
+    @arguments.setter
+    def arguments(self, arguments: Any) -> None:
+        self._call.arguments = arguments
+
+    def _renamed(self, name: str) -> Self:
+        twin = copy(self)
+        twin.name = name
+        return twin
+
+
+class CallTool(_Named):
     """A call of a published tool, with arguments that passed its schema. Takes a `ToolResult`."""
 
-    __match_args__ = ("name", "arguments")
-    _method, _work_method, _result_type = "tools/call", "call_tool", ToolResult
+    _result_type = ToolResult
 
     name: str
+    """The tool's name."""
     arguments: JsonObject
-    _tool: Tool
-    _prepare: Callable[[Tool, JsonObject], JsonObject]
-    _check_output: Check | None
+    """What the model passed."""
+    tool: Tool
+    """The tool, as it was listed."""
 
     if TYPE_CHECKING:
 
-        def reply(self, result: ToolResult | InputRequired) -> Reply: ...
+        def reply(self, result: ToolResult | InputRequired | ExtensionResult) -> Reply: ...
+
+    def _take_subject(self, subject: Any) -> None:
+        self.tool, self._check_output = subject
+        self.name = self.tool.name
+
+    def renamed(self, name: str) -> Self:
+        """The same request under another name, to hand to another application."""
+        return self._renamed(name)
 
     def fail(self, error: BaseException) -> Reply:
         if isinstance(error, ToolError):
-            return self._complete(ToolResult.text(str(error), is_error=True))
+            return self.reply(ToolResult.text(str(error), is_error=True))
         return super().fail(error)
 
-    def _complete(self, result: ToolResult) -> Reply:
-        revision = self._dialect.revision
-        members = write(result, revision)
-        if result.is_error:
-            reply = self._succeed(members)
-            reply._tool_failed = True
-            return reply
-        if self._check_output is None:
-            return self._succeed(members)
-        if Feature.OUTPUT_OF_ANY_TYPE not in revision.lacks:
-            members["structuredContent"] = result.structured_content  # If None passes the schema, it is null.
-        # Checked as the client will read it: a tuple as an array, a key as a string.
-        if problem := self._check_output(json.loads(encode(result.structured_content))):
+    def _complete(self, result: ToolResult) -> Step:
+        try:
+            encoded, members = tool_result(result, self._revision.column, self._check_output)
+        except ValueError as problem:
             raise LocalProtocolError(
                 f"The result of tool {self.name!r} breaks its output schema: {problem}. "
                 "Return ToolResult.structured(value), with a value that fits."
-            )
-        return self._succeed(members)
-
-    def _restore_arguments(self) -> None:
-        self.arguments = self._prepare(self._tool, self._params_as_sent().get("arguments") or {})
+            ) from None
+        return self._call.succeed(members, encoded, outcome="tool_error" if result.is_error else "result")
 
 
 class ReadResource(Request):
     """A read of a published resource, or of a URI that matches a template. Takes a `ResourceResult`."""
 
     __match_args__ = ("uri", "variables")
-    _method, _work_method, _result_type = "resources/read", "read_resource", ResourceResult
+    _result_type = ResourceResult
 
     uri: str
     """As it was published; for a template, as the client sent it."""
-    template: ResourceTemplate | None = None
+    template: ResourceTemplate | None
     """The first template that matched, if no resource has this URI."""
-    variables: Mapping[str, Any] = NOTHING
+    variables: Mapping[str, Any]
     """The template's variables, decoded. They may hold `/` and `..`."""
 
     if TYPE_CHECKING:
 
-        def reply(self, result: ResourceResult | InputRequired) -> Reply: ...
+        def reply(self, result: ResourceResult | InputRequired | ExtensionResult) -> Reply: ...
+
+    def _take_subject(self, subject: Any) -> None:
+        self.uri, self.template, self.variables = subject
 
     def fail(self, error: BaseException) -> Reply:
         return super().fail(ResourceNotFound(self.uri) if isinstance(error, ResourceNotFound) else error)
 
-    def _complete(self, result: ResourceResult) -> Reply:
+    def _complete(self, result: ResourceResult) -> Step:
         # Caching, "Cache Key": what depends on a client's answers must not be cached.
-        hints = self._dialect.cache_hints(0 if self._rounds else result.ttl_ms, result.cache_scope)
-        return self._succeed(write(result, self._dialect.revision) | hints)
+        hints = self._revision.cache_hints(0 if self._call.rounds else result.ttl_ms, result.cache_scope)
+        return self._call.succeed(write(result, self._revision.column) | hints)
 
 
-class GetPrompt(Request):
+class GetPrompt(_Named):
     """A request for a published prompt, with every required argument. Takes a `PromptResult`."""
 
-    __match_args__ = ("name", "arguments")
-    _method, _work_method, _result_type = "prompts/get", "get_prompt", PromptResult
+    _result_type = PromptResult
 
     name: str
+    """The prompt's name."""
     arguments: Mapping[str, str]
+    """What the user filled in."""
 
     if TYPE_CHECKING:
 
-        def reply(self, result: PromptResult | InputRequired) -> Reply: ...
+        def reply(self, result: PromptResult | InputRequired | ExtensionResult) -> Reply: ...
 
-    def _restore_arguments(self) -> None:
-        self.arguments = without_nulls(self._params_as_sent().get("arguments") or {})
+    def _take_subject(self, subject: Any) -> None:
+        self.name = subject
+
+    def renamed(self, name: str) -> Self:
+        """The same request under another name, to hand to another application."""
+        return self._renamed(name)
+
+    def _complete(self, result: PromptResult) -> Step:
+        return self._call.succeed(write(result, self._revision.column))
 
 
 class GetCompletions(Request):
     """A request for values for an argument of a prompt or a template. Takes `Completions`."""
 
     __match_args__ = ("target", "argument", "value")
-    _method, _work_method, _result_type = "completion/complete", "get_completions", Completions
+    _result_type = Completions
     _may_ask = False
 
     target: Prompt | ResourceTemplate
@@ -123,14 +152,45 @@ class GetCompletions(Request):
 
     if TYPE_CHECKING:
 
-        def reply(self, result: Completions) -> Reply: ...
+        def reply(self, result: Completions | ExtensionResult) -> Reply: ...
 
-    def _complete(self, result: Completions) -> Reply:
+    def _take_subject(self, subject: Any) -> None:
+        self.target, self.argument, self.value, self.arguments = subject
+
+    def _complete(self, result: Completions) -> Step:
         if len(result.values) > _MOST_COMPLETIONS:
             total = result.total or (None if result.has_more else len(result.values))
-            result = evolve(result, values=result.values[:_MOST_COMPLETIONS], total=total, has_more=True)
-        return self._succeed({"completion": write(result, self._dialect.revision)})
+            result = attrs.evolve(result, values=result.values[:_MOST_COMPLETIONS], total=total, has_more=True)
+        return self._call.succeed({"completion": write(result, self._revision.column)})
 
 
-def without_nulls(members: JsonObject) -> dict[str, Any]:
-    return {name: value for name, value in members.items() if value is not None}
+class ExtensionRequest(Request):
+    """A call of an extension's method. Takes a dict or an attrs value; None is the empty result."""
+
+    _result_type = (Mapping, NoneType)
+
+    @property
+    def params(self) -> Any:
+        return self._call.arguments
+
+    def _complete(self, result: JsonObject | None) -> Step:
+        return self._call.succeed({name: each for name, each in (result or {}).items() if name != "resultType"})
+
+    def _complete_foreign(self, result: Any) -> Step:
+        if not attrs.has(type(result)) or isinstance(result, InputRequired):
+            raise LocalProtocolError(f"{self!r} takes a dict or an attrs value, not {type(result).__name__}.")
+        return self._complete(write(result, self._revision.column))
+
+
+class ClientNotification(ExtensionRequest):
+    """A client's notification that an extension handles. Its reply is never written."""
+
+    _may_ask = False
+
+
+WORK_METHODS: dict[type, str] = {
+    CallTool: "call_tool",
+    ReadResource: "read_resource",
+    GetPrompt: "get_prompt",
+    GetCompletions: "get_completions",
+}

@@ -1,6 +1,6 @@
 """An application, and all the settings that it is served with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen, validators
@@ -14,11 +14,13 @@ from .._wire.revisions import ALL_REVISIONS, COLUMNS, DEFAULT_REVISIONS
 from .._wire.schemas import Validator, default_validator
 from . import work
 from .application import Application, Emit, Reporter
-from .dialect import Dialect
 from .events import Reply, Request
 from .listing import listing
+from .served import Served
 
 if TYPE_CHECKING:
+    from .._values.extensions import Extension
+    from .observers import Observer
     from .sealing import Sealer
 
 # Each capability that a server can declare, and its flags. None: anything may stand in it.
@@ -52,9 +54,19 @@ def _declared(capabilities: JsonObject) -> JsonObject:
     return {name: dict(settings) for name, settings in capabilities.items()}
 
 
+def _plain_functions(observers: "Iterable[Observer]") -> "tuple[Observer, ...]":
+    found = as_tuple(observers)
+    if not all(callable(each) and not work.is_async(each) for each in found):
+        raise TypeError(f"Observers are called as each request is read, so each must be a plain def, not {found!r}.")
+    return found
+
+
 @frozen(eq=False)
 class Server:
-    """Immutable, cheap to make, and with no memory of any message: any streams and threads may share one."""
+    """Immutable, cheap to make, and with no memory of any message: any streams and threads may share one.
+
+    To make one that differs in a setting, use `attrs.evolve(server, ...)`.
+    """
 
     info: ServerInfo
     application: Application
@@ -78,25 +90,24 @@ class Server:
     sealer: "Sealer | None" = field(default=None, kw_only=True)
     """Signs the state of `InputRequired`. By default, with a random key that only this process has."""
 
-    _dialects: dict[str, Dialect] = field(init=False, repr=False)
-    _newest: Dialect = field(init=False, repr=False)
-    _newest_with_handshake: Dialect | None = field(init=False, repr=False)
+    extensions: "tuple[Extension, ...]" = field(default=(), converter=as_tuple, kw_only=True)
+    """Methods, notifications and kinds of result beyond MCP's own."""
+    lists: Callable[[Request, Reporter, Any], Application | Awaitable[Application]] | None = field(
+        default=None, validator=validators.optional(validators.is_callable()), kw_only=True
+    )
+    """`(request, reporter, context) -> Application`, for lists that depend on the caller or need I/O."""
+    observers: "tuple[Observer, ...]" = field(default=(), converter=_plain_functions, kw_only=True)
+    """Each is called with the `Received` for every request, and may return a function to call with its `Outcome`."""
 
-    @_dialects.default
-    def _make_dialects(self) -> dict[str, Dialect]:
-        logs = "logging" in self.capabilities
-        return {
-            name: Dialect(COLUMNS[name], self.info, self.limits, self.validator, self.sealer, logs)
-            for name in self.revisions
-        }
+    _served: Served = field(init=False, repr=False)
 
-    @_newest.default
-    def _find_newest(self) -> Dialect:
-        return self._dialects[self.revisions[-1]]
-
-    @_newest_with_handshake.default
-    def _find_newest_with_handshake(self) -> Dialect | None:
-        return next((each for each in reversed(self._dialects.values()) if not each.revision.stateless), None)
+    @_served.default
+    def _work_out(self) -> Served:
+        if not all(hasattr(each, "methods") for each in self.extensions):
+            raise TypeError(f"extensions takes a list of Extension(id, methods=[...]), not {self.extensions!r}.")
+        return Served(
+            self.info, self.revisions, self.capabilities, self.limits, self.validator, self.sealer, self.extensions
+        )
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.info, ServerInfo) or not isinstance(self.application, Application):
@@ -112,9 +123,9 @@ class Server:
     def handle(self, request: Request, emit: Emit, context: Any = None) -> Reply:
         """Runs the application for one request, on this thread, passing its notifications to `emit`.
 
-        Whatever the application raises becomes the reply, except `KeyboardInterrupt`.
+        Whatever the application raises becomes the reply, except an order to stop, such as `KeyboardInterrupt`.
         """
-        return work.run(self.application, self.scope, request, Reporter(request, emit), context)
+        return work.Work(self.application, self.scope, request, emit, context).run()
 
     async def handle_async(
         self, request: Request, emit: Emit, context: Any = None, *, to_thread: work.ToThread | None = None
@@ -123,15 +134,20 @@ class Server:
 
         Without `to_thread` it runs on the loop. A `BaseException` such as a cancellation passes through.
         """
-        return await work.run_async(self.application, self.scope, request, Reporter(request, emit), context, to_thread)
+        return await work.Work(self.application, self.scope, request, emit, context).run_async(to_thread)
 
     def needs_event_loop(self) -> bool:
-        """Whether the application or the scope is async, so that `handle` cannot serve it."""
-        return self.application.needs_event_loop() or work.is_known_async(self.scope)
+        """Whether any of its work, or its scope, is async, so that `handle` cannot serve it."""
+        methods = (*self._served.methods.values(), *self._served.notifications.values())
+        functions = [self.lists, *(each.handler for each in methods)]
+        return (
+            self.application.needs_event_loop() or work.is_async_scope(self.scope) or any(map(work.is_async, functions))
+        )
 
     def find_tool(self, name: str) -> Tool | None:
-        """The tool that the application publishes under this name now."""
+        """The tool that the application publishes under this name now. It does not call `lists`."""
         return listing(self.application.tools(), Tool).find(name)
 
-    def _declares(self, capability: str, flag: str) -> bool:
-        return bool(self.capabilities.get(capability, {}).get(flag))
+
+def served_by(server: Server) -> Served:
+    return server._served  # noqa: SLF001  The engine's side of a public class.

@@ -1,8 +1,11 @@
 """Changes that a server announces."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from attrs import field, frozen, validators
+
+from .._base.json import JsonObject
 
 LISTS = ("tools", "prompts", "resources")
 
@@ -25,5 +28,27 @@ class ResourceUpdated:
     uri: str = field(validator=validators.instance_of(str))
 
 
-Change = ListChanged | ResourceUpdated
+@frozen
+class Notice:
+    """An extension's notification, for the clients that listen to one of its topics."""
+
+    method: str
+    params: JsonObject
+    topic: str = field(kw_only=True)
+    """One of the `topics` of an `Extension`."""
+    key: str | None = field(default=None, kw_only=True)
+    """What it is about, such as a job's id. A listener that named keys hears only of those."""
+    caller: str | None = field(default=None, kw_only=True)
+    """If given, no other caller hears of it."""
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.method, str) or not isinstance(self.params, Mapping):
+            raise TypeError(f"Notice takes a method's name and a dict, not {self.method!r} and {self.params!r:.100}.")
+
+
+class ChangesMissed:
+    """Announcements may have been lost. Each client is told that all it has subscribed to has changed."""
+
+
+Change = ListChanged | ResourceUpdated | Notice | ChangesMissed
 """Anything that `Protocol.notify()` can announce."""

@@ -101,7 +101,7 @@ def test_what_cannot_be_parsed_costs_one_message(data, cause):
 @pytest.mark.parametrize(("before", "after"), [(b"", b"\n"), (b"", b"\r\n"), (BOM, b"\r\n")])
 def test_the_size_limit_is_exact(before, after):
     assert answers_to(before + ping(9)[:-1].ljust(200) + after, SMALL) == [PONG]
-    assert error_of(before + ping(9)[:-1].ljust(201) + after, SMALL)[:2] == (None, -32700)
+    assert error_of(before + ping(9)[:-1].ljust(201) + after, SMALL)[:2] == (9, -32700)
 
 
 def test_the_nesting_limit_is_exact_and_ignores_strings():

@@ -339,7 +339,12 @@ class TestCapabilities:
 
     @pytest.mark.parametrize("method", [*LIST_METHODS, "completion/complete", "resources/subscribe"])
     def test_what_is_not_offered_is_no_method(self, method):
-        assert error_of(request(1, method), server_of(Application()))[1] == -32601
+        assert error_of(request(1, method, _meta=MODERN), server_of(Application()))[1] == -32601
+        (answer,) = answers_to(request(1, method), server_of(Application()))
+        if method.endswith("/list"):  # A handshake host probes these, and shows an error as a failed start.
+            assert list(answer["result"].values()) == [[]]
+        else:
+            assert answer["error"]["code"] == -32601
 
     @pytest.mark.parametrize(
         ("data", "method"),
