@@ -153,9 +153,12 @@ class Work:
             if not running.cancel() and not running.done():
                 # `to_thread` was cancelled, and the method runs on. If this wait is cut short too, the
                 # scope is never left, which is safer than leaving it under the method's feet.
-                entered.may_leave = False
-                await to_thread(running.result)
-                entered.may_leave = True
+                try:
+                    await to_thread(running.result)
+                except BaseException as error:
+                    entered.may_leave = False
+                    contain(error, f"waiting for the thread of {self._request!r}, so its async scope was not left")
+                    raise
 
     # What came of it.
 
