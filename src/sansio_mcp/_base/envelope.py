@@ -56,6 +56,8 @@ def classify(message: Any, limits: Limits = DEFAULT_LIMITS) -> str:
 
 def as_id(value: Any, limits: Limits) -> RequestId | None:
     """The id or progress token that a JSON value stands for, if it is one and is within the limit."""
+    if type(value) is int and value.bit_length() < limits.id_length:  # The usual case, without counting digits.
+        return value
     # Some libraries write every number with a point. Past 2**53, a float may not be the number that was written.
     if type(value) is float and value.is_integer() and abs(value) < 2**53:
         value = int(value)

@@ -48,17 +48,18 @@ class Lines:
         return head.ljust(self._longest + 1, b"\0") + tail
 
     def _cut(self, chunk: bytes) -> None:
-        first, *later = chunk.split(b"\n")
-        self._extend(first)
-        if later:
+        ended = chunk.split(b"\n")
+        last = ended.pop()
+        if ended and (self._unfinished or self._head is not None):
+            self._extend(ended.pop(0))
             if self._head is None:
                 self._complete.append(bytes(self._unfinished))
             elif id_may_come_last(self._head):
                 self._complete.append(self._abridged(self._head, bytes(self._unfinished)))
             self._unfinished.clear()
             self._head = None
-            last = later.pop()
-            self._complete.extend(later)
+        self._complete.extend(ended)
+        if last:
             self._extend(last)
 
     def _extend(self, piece: bytes) -> None:

@@ -10,18 +10,19 @@ from math import isinf
 from typing import Any, NoReturn
 
 from .errors import ErrorCode, LocalProtocolError, RpcError, excerpt
-from .limits import Limits, occurrences
+from .limits import DEFAULT_LIMITS, Limits, occurrences
 
 JsonObject = Mapping[str, Any]
 
 LONG_TEXT = 4096
-"""Characters past which a string is quicker to encode by itself."""
+"""The length past which it is quicker to search a text for each character of note than to look at every one."""
 WHITESPACE = b" \t\r\n"
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 # Legal inside a JSON string, but some clients cut lines at these three.
 _LINE_BREAKS = "\u2028\u2029\x85"
 _ESCAPED = "\\" + '"' + "".join(map(chr, range(32)))  # The backslash is first, since the others add more of it.
+_SAFE_RECURSION_LIMIT = 10_000
 _SAFE_DEPTH = 2000
 
 
@@ -43,20 +44,8 @@ def _as_dict(value: object) -> dict[Any, Any]:
 
 _parse = json.JSONDecoder(parse_float=_finite_float, parse_constant=_refuse_constant).raw_decode
 _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_dict)
+# What `_encoder.encode` ends up calling. It is undocumented, but halves the cost for a small value.
 _make_encoder = getattr(json.encoder, "c_make_encoder", None)
-
-
-def _format(value: object) -> str:
-    """What `_encoder.encode` does, at half its cost for a small value, by calling the undocumented part directly."""
-    if _make_encoder is None:
-        return _encoder.encode(value)
-    # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, allow NaN.
-    return "".join(_make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)(value, 0))
-
-
-def _format_long(text: str) -> str:
-    """A search for each character that needs an escape is several times as fast as a look at every character."""
-    return f'"{_with_escapes(text, _ESCAPED)}"'
 
 
 def _with_escapes(text: str, characters: str) -> str:
@@ -81,7 +70,7 @@ def _check_depth(value: object) -> None:
 
 def _is_nested_past(levels: int, data: bytes) -> bool:
     """Measured before parsing, because the parser recurses."""
-    if len(data) <= levels or occurrences(b"{", data) + occurrences(b"[", data) <= levels:
+    if occurrences(b"{", data) + occurrences(b"[", data) <= levels:
         return False
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
     outside_strings = unescaped.translate(_BRACKETS_AS_STEPS, _ALL_BUT_STRUCTURE).split(b'"')[::2]
@@ -95,7 +84,8 @@ def decode(data: bytes, limits: Limits) -> Any:
         raise RpcError(
             ErrorCode.PARSE_ERROR, f"Parse error: the message is over the limit of {limits.message_bytes} bytes"
         )
-    if _is_nested_past(limits.nesting, data):
+    may_be_deep = len(data) > LONG_TEXT or data.count(b"{") + data.count(b"[") > limits.nesting
+    if may_be_deep and _is_nested_past(limits.nesting, data):
         raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: nesting is over the limit of {limits.nesting} levels")
     try:
         text = data.strip(WHITESPACE).decode()
@@ -115,12 +105,30 @@ def decode(data: bytes, limits: Limits) -> Any:
     raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: {why}")
 
 
+def parse_json(text: str, limits: Limits = DEFAULT_LIMITS) -> Any:
+    """Parses JSON as strictly as a message is parsed: within the limits, and with no NaN or infinity.
+
+    `ValueError` says what is wrong. Use it for JSON that a peer has wrapped in a string.
+    """
+    try:
+        return decode(text.encode(), limits)
+    except RpcError as error:
+        raise ValueError(error.message) from None
+
+
 def encode(value: object) -> bytes:
     """The application's data, on one line. It is never altered to make it fit."""
     try:
-        if sys.getrecursionlimit() > 10 * _SAFE_DEPTH:
+        if sys.getrecursionlimit() > _SAFE_RECURSION_LIMIT:
             _check_depth(value)
-        text = _format_long(value) if type(value) is str and len(value) > LONG_TEXT else _format(value)
+        if type(value) is str and len(value) > LONG_TEXT:
+            text = f'"{_with_escapes(value, _ESCAPED)}"'
+        elif _make_encoder:
+            # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, NaN.
+            pieces_of = _make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)
+            text = "".join(pieces_of(value, 0))
+        else:
+            text = _encoder.encode(value)
         return (text if text.isascii() else _with_escapes(text, _LINE_BREAKS)).encode()
     except UnicodeEncodeError as error:
         raise LocalProtocolError(

@@ -20,7 +20,7 @@ def to_wire(value: Any, revision: str = ALL_REVISIONS[-1]) -> dict[str, Any]:
     """
     if revision not in COLUMNS:
         raise ValueError(f"{revision!r} is no revision. Use one of {ALL_REVISIONS}.")
-    return _shape_of(value, COLUMNS[revision])
+    return write(value, COLUMNS[revision], keeps_result_type=True)
 
 
 def from_wire(shape: Any, kind: type[_T]) -> _T:
@@ -31,10 +31,16 @@ def from_wire(shape: Any, kind: type[_T]) -> _T:
     return _value_of(shape, kind, getattr(kind, "__name__", "value"), ValueError)
 
 
-def write(value: Any, revision: Column) -> dict[str, Any]:
-    """For the engine's own messages. It alone says what type of result it sends, whatever a peer once said."""
-    shape = _shape_of(value, revision)
-    if "resultType" in shape and hasattr(value, "remainder"):
+def write(value: Any, revision: Column, keeps_result_type: bool = False) -> dict[str, Any]:
+    try:
+        shape: dict[str, Any] = class_writer(value.__class__, revision)(value)
+    except Mismatch as error:
+        found = reprlib.repr(error.found)
+        raise LocalProtocolError(f"The {type(value).__name__} holds {found} where it needs {error.expected}.") from None
+    except RecursionError:
+        raise LocalProtocolError(f"The {type(value).__name__} holds itself, or is nested too deeply.") from None
+    # In its own messages the engine alone says what type a result has, whatever a peer once said.
+    if "resultType" in shape and hasattr(value, "remainder") and not keeps_result_type:
         del shape["resultType"]
     return shape
 
@@ -42,17 +48,6 @@ def write(value: Any, revision: Column) -> dict[str, Any]:
 def read(shape: Any, kind: type[_T], member: str) -> _T:
     """The value, or -32602 naming what is wrong as the wire spells it."""
     return _value_of(shape, kind, member, invalid_params)
-
-
-def _shape_of(value: Any, column: Column) -> dict[str, Any]:
-    try:
-        shape: dict[str, Any] = class_writer(value.__class__, column)(value)
-    except Mismatch as error:
-        found = reprlib.repr(error.found)
-        raise LocalProtocolError(f"The {type(value).__name__} holds {found} where it needs {error.expected}.") from None
-    except RecursionError:
-        raise LocalProtocolError(f"The {type(value).__name__} holds itself, or is nested too deeply.") from None
-    return shape
 
 
 def _value_of(shape: Any, kind: type[_T], name: str, error_for: Callable[[str], Exception]) -> _T:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import attrs
 from cattrs import BaseConverter
+from cattrs.fns import identity
 from cattrs.gen import make_dict_unstructure_fn_from_attrs
 
 from .._base.errors import LocalProtocolError
@@ -20,6 +21,8 @@ from .revisions import Column, Feature
 
 Hook = Callable[[Any], Any]
 
+_TAG = attrs.fields(UnknownContent).type.evolve(type=Any)  # To cattrs, a block's class attribute is one more field.
+
 
 @cache
 def _converter(column: Column) -> BaseConverter:
@@ -27,21 +30,28 @@ def _converter(column: Column) -> BaseConverter:
     for scalar in fields.SCALARS:
         converter.register_unstructure_hook(scalar, _scalar_writer(scalar))
     converter.register_unstructure_hook(bytes, _write_base64)
-    factories: list[tuple[Callable[[Any], bool], Callable[[Any], Hook]]] = [  # The last that applies is used.
-        (lambda _: True, fields.refuse),
-        (fields.is_new_type, lambda annotation: _writer(column, annotation.__supertype__)),
-        (fields.is_anything, lambda _: lambda value: value),
-        (lambda annotation: isinstance(annotation, type) and issubclass(annotation, Enum), _enum_writer),
-        (fields.is_literal, lambda annotation: lambda value: check_choice(value, get_args(annotation))),
-        (attrs.has, lambda cls: _value_writer(column, (cls,))),
-        (fields.is_object, lambda annotation: _object_writer(column, annotation)),
-        (fields.is_array, lambda annotation: _array_writer(column, annotation)),
-        (fields.is_row, lambda annotation: _row_writer(column, annotation)),
-        (fields.is_union, lambda annotation: _union_writer(column, annotation)),
-    ]
-    for applies, factory in factories:
-        converter.register_unstructure_hook_factory(applies, factory)
+    converter.register_unstructure_hook_factory(lambda _: True, lambda annotation: _make_writer(column, annotation))
     return converter
+
+
+def _make_writer(column: Column, annotation: Any) -> Hook:
+    if fields.is_anything(annotation):
+        return identity
+    if fields.is_union(annotation):
+        return _union_writer(column, annotation)
+    if fields.is_array(annotation):
+        return (_row_writer if fields.is_row(annotation) else _array_writer)(column, annotation)
+    if fields.is_object(annotation):
+        return _object_writer(column, annotation)
+    if fields.is_literal(annotation):
+        return lambda value: check_choice(value, get_args(annotation))
+    if fields.is_new_type(annotation):
+        return _writer(column, annotation.__supertype__)
+    if attrs.has(annotation):
+        return _value_writer(column, (annotation,))
+    if isinstance(annotation, type) and issubclass(annotation, Enum):
+        return lambda value: check_choice(value, list(annotation)).value
+    fields.refuse(annotation)
 
 
 def _writer(column: Column, annotation: Any) -> Hook:
@@ -75,10 +85,10 @@ def _members_writer(cls: type, ours: type | None, column: Column) -> Hook:
 
     members = fields.members_of(getattr(cls, "plain_class", cls))
     written = [_as_written(member, field) for member, field in members.items() if is_written(member)]
+    if fields.tag_of(cls):
+        written.insert(0, _TAG)
     options: Any = {"_cattrs_omit_if_default": True, "_cattrs_use_alias": True, "_cattrs_use_linecache": False}
     write: Hook = make_dict_unstructure_fn_from_attrs(written, cls, _converter(column), **options)
-    if tag := fields.tag_of(cls):
-        write = partial(_write_tagged, tag, write)
     if cls is not ours:
         from .received import remainder_of
 
@@ -93,10 +103,6 @@ def _as_written(member: str, field: Any) -> Any:
     if field.default is attrs.NOTHING and NoneType in choices_of(field.type):
         return field.evolve(alias=member, default=None, converter=None)
     return field.evolve(alias=member, default=field.default if fields.is_omitted_at_default(field) else attrs.NOTHING)
-
-
-def _write_tagged(tag: str, write: Hook, value: Any) -> Any:
-    return {"type": tag, **write(value)}
 
 
 def _only(is_written: Callable[[str], bool], members: Mapping[str, Any]) -> dict[str, Any]:
@@ -187,10 +193,6 @@ def _scalar_writer(kind: type) -> Hook:
         return value.value if isinstance(value, Enum) else value  # cattrs takes a StrEnum for a str.
 
     return write
-
-
-def _enum_writer(cls: type[Enum]) -> Hook:
-    return lambda value: check_choice(value, list(cls)).value
 
 
 def _write_base64(data: Any) -> str:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from sansio_mcp import LocalProtocolError
 from sansio_mcp._base import json as engine_json
-from sansio_mcp._base.json import LONG_TEXT, encode
+from sansio_mcp._base.json import LONG_TEXT, encode, parse_json
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -52,3 +52,10 @@ def test_a_raised_recursion_limit_is_no_crash_and_no_long_log(make):
         [sys.executable, "-c", f"{script}sansio_mcp.ToolResult.structured(value)"], capture_output=True
     )
     assert (run.returncode, b"LocalProtocolError" in run.stderr, len(run.stderr) < 2000) == (1, True, True)
+
+
+@pytest.mark.parametrize("text", ["NaN", "1e999", "[" * 129 + "]" * 129, "1 2", '"\udce9"'])
+def test_json_inside_a_string_is_parsed_as_strictly_as_a_message(text):
+    assert parse_json(" [1.5] ") == [1.5]
+    with pytest.raises(ValueError, match=r"Parse error|surrogates"):
+        parse_json(text)

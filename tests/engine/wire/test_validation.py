@@ -31,6 +31,11 @@ def test_no_argument_is_named_twice():
     assert (problem.count("'b'"), problem.count("'c'")) == (1, 1)
 
 
+def test_a_member_that_no_keyword_of_its_own_governs_is_not_blamed():
+    schema = {"required": ["a"], "patternProperties": {"^x": {}}, "additionalProperties": False}
+    assert default_validator(schema)({"x": 1}) == '"a" is a required property'
+
+
 def test_the_problems_named_are_bounded():
     problems = default_validator({"additionalProperties": NUMBER})({f"a{n}": "" for n in range(10_000)}).split("; ")
     assert (len(set(problems)), problems[-1]) == (21, "and more")
