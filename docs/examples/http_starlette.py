@@ -1,4 +1,4 @@
-"""A server inside a Starlette or FastAPI application. Run: uvicorn http_starlette:app"""
+"""A server inside a Starlette application. Run: uvicorn http_starlette:app"""
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -24,5 +24,5 @@ async def home(request: Request) -> PlainTextResponse:
 
 mcp = ASGIApp(Server(ServerInfo("sums", "1.0.0"), box))
 
-# Two routes and no Mount, which would redirect /mcp to /mcp/. In FastAPI: app.add_route("/mcp", mcp)
-app = Starlette(routes=[Route("/", home), Route("/mcp", mcp), Route("/mcp/", mcp)])
+# Two routes and no Mount, which would redirect /mcp to /mcp/.
+app = Starlette(routes=[Route("/", home), Route("/mcp", mcp), Route("/mcp/", mcp)], lifespan=mcp.lifespan)

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from inspect import isasyncgen, isawaitable, isgenerator
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from attrs import field, frozen
 
@@ -24,10 +25,10 @@ class Unauthorized(Exception):
 
 
 class Forbidden(Exception):
-    """Raise it from the hook when a known caller may not: 403. The client sees the message."""
+    """Raise it from the hook when a known caller is not allowed: 403. The client sees the message."""
 
     scopes: tuple[str, ...]
-    """All that the request needs, for the client to ask its user for."""
+    """All the scopes that the request needs, for the client to ask its user for. Empty if none would help."""
 
     def __init__(self, message: str = "", *, scopes: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -76,8 +77,10 @@ class AnyCase(Mapping[str, str]):
 
 def caller(auth: Auth, context: Any) -> str:
     # Each of these is how hooks refuse elsewhere. To take one for a context would let everybody in.
-    if context is None or isinstance(context, bool | BaseException):
+    if context is None or isinstance(context, bool | BaseException) or context is Unauthorized or context is Forbidden:
         raise TypeError(f"The hook returned {context!r}. Return who is calling, or raise Unauthorized to refuse.")
+    if isawaitable(context) or isgenerator(context) or isasyncgen(context):
+        raise TypeError(f"The hook returned {context!r}, so its checks have not run. Await it, and do not yield.")
     if not isinstance(name := auth.identify(context), str):
         raise TypeError(f"Auth's identify must return a string, not {type(name).__name__}.")
     return name
@@ -85,7 +88,12 @@ def caller(auth: Auth, context: Any) -> str:
 
 def metadata(auth: Auth, path: str) -> bytes | None:
     """The protected resource's metadata, if this is one of the two paths where clients look for it."""
-    if auth.resource is None or not path.rstrip("/").endswith((_METADATA_PATH, _metadata_path(auth.resource))):
+    if auth.resource is None:
+        return None
+    # A web stack hands a path over as it came, or decoded as UTF-8 (ASGI) or as Latin-1 (WSGI).
+    advertised = _metadata_path(auth.resource)
+    spellings = _METADATA_PATH, advertised, unquote(advertised), unquote(advertised, "latin-1")
+    if not any(path.rstrip("/").endswith(each.rstrip("/")) for each in spellings):
         return None
     document = {
         "resource": auth.resource,
@@ -95,14 +103,18 @@ def metadata(auth: Auth, path: str) -> bytes | None:
     return json.dumps(document | ({"scopes_supported": auth.scopes} if auth.scopes else {})).encode()
 
 
-def challenge(auth: Auth, refusal: Unauthorized | Forbidden, had_credentials: bool) -> str:
+def challenge(auth: Auth, refusal: Unauthorized | Forbidden, authorization: str) -> str:
     """The value of `WWW-Authenticate`. The refusal's message may quote the peer, so it stays out."""
     parameters = {}
     if isinstance(refusal, Forbidden):
-        parameters["error"] = "insufficient_scope"
-    elif had_credentials:  # RFC 6750, section 3.1: no error code for a request that had none.
-        parameters["error"] = "invalid_token"
-    if scopes := (refusal.scopes if isinstance(refusal, Forbidden) else ()) or auth.scopes:
+        if scopes := refusal.scopes:  # With none, a client would send its user to sign in again, to no end.
+            parameters["error"] = "insufficient_scope"
+    else:
+        scopes = auth.scopes
+        # RFC 6750, section 3.1: no error code for a request with no credentials, or with another scheme's.
+        if re.match(r"\s*bearer\s+\S", authorization, re.I):
+            parameters["error"] = "invalid_token"
+    if scopes:
         parameters["scope"] = " ".join(scopes)
     if auth.resource is not None:
         url = urlsplit(auth.resource)

@@ -1,27 +1,22 @@
 """What is sent: statuses, refusals, and the framing of events."""
 
-import json
-
 from attrs import frozen
 
-from sansio_mcp import RpcError
+from sansio_mcp import ErrorCode
 
 from ._headers import EVENT_STREAM, JSON
 
 Headers = list[tuple[str, str]]
 
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = -32700, -32600, -32601, -32602, -32603
-HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_REVISION = -32020, -32021, -32022
-
 # Other errors travel with 200. So do all of these on a handshake revision, where 404 would end a session.
-STATELESS_STATUSES = {
-    PARSE_ERROR: 400,
-    INVALID_REQUEST: 400,
-    METHOD_NOT_FOUND: 404,
-    INVALID_PARAMS: 400,
-    HEADER_MISMATCH: 400,
-    MISSING_CAPABILITY: 400,
-    UNSUPPORTED_REVISION: 400,
+STATELESS_STATUSES: dict[int, int] = {
+    ErrorCode.PARSE_ERROR: 400,
+    ErrorCode.INVALID_REQUEST: 400,
+    ErrorCode.METHOD_NOT_FOUND: 404,
+    ErrorCode.INVALID_PARAMS: 400,
+    ErrorCode.HEADER_MISMATCH: 400,
+    ErrorCode.MISSING_CAPABILITY: 400,
+    ErrorCode.UNSUPPORTED_REVISION: 400,
 }
 
 _STREAM_HEADERS = [("content-type", EVENT_STREAM), ("cache-control", "no-cache"), ("x-accel-buffering", "no")]
@@ -29,12 +24,16 @@ _STREAM_HEADERS = [("content-type", EVENT_STREAM), ("cache-control", "no-cache")
 
 @frozen(slots=False)  # Quicker to make, and every request makes one.
 class Response:
-    """What to send. If `continues`, the body is only the start of an event stream."""
+    """An HTTP response for the binding to send."""
 
     status: int
+    """The status code."""
     headers: Headers
+    """Pairs of a name in lower case and a value."""
     body: bytes
+    """The whole body, or only the start of an event stream if the response `continues`."""
     continues: bool = False
+    """Whether more of the body follows."""
 
 
 class Answered(Exception):
@@ -50,13 +49,6 @@ def whole(status: int, headers: Headers, body: bytes) -> Response:
     if status == 503:
         headers.append(("retry-after", "1"))
     return Response(status, headers, body)
-
-
-def refusal(status: int, headers: Headers, error: RpcError, *, null_id: bool) -> Response:
-    """For a request that the engine has not read, so that its id is unknown."""
-    members = {"code": error.code, "message": error.message} | ({} if error.data is None else {"data": error.data})
-    body = {"jsonrpc": "2.0"} | ({"id": None} if null_id else {}) | {"error": members}
-    return whole(status, headers, json.dumps(body).encode())
 
 
 def stream(headers: Headers, messages: list[bytes], *, continues: bool) -> Response:

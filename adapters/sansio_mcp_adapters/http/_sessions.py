@@ -4,30 +4,14 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
 
 from sansio_mcp import Peer
 
+from ._shares import Claim, Memory, Shares
 
-class Session:
-    def __init__(self, owner: "Sessions", peer: Peer, caller: str | None) -> None:
-        self.id = secrets.token_urlsafe(32)
-        self.peer = peer
-        self.caller = caller
-        self.exchanges: set[Any] = set()
-        self.has_ended = False
-        self._owner = owner
-        owner._by_id[self.id] = self
-        self.touch()
+_KEPT_BYTES = 256 * 1024 * 1024  # Apart from the budget of requests, which idle sessions must not use up.
 
-    def touch(self) -> None:
-        if not self.has_ended:
-            self.last_used = self._owner._clock()
-            self._owner._by_id.move_to_end(self.id)
-
-    def end(self) -> None:
-        self.has_ended = True
-        del self._owner._by_id[self.id]
+Cancel = Callable[[], None]
 
 
 class Sessions:
@@ -42,29 +26,81 @@ class Sessions:
     ) -> None:
         if not (limit > 0 and idle_seconds > 0):
             raise ValueError(f"limit and idle_seconds must be above zero, not {limit!r} and {idle_seconds!r}.")
-        self._limit = limit
-        self._idle_seconds = idle_seconds
-        self._clock = clock
-        self._by_id: OrderedDict[str, Session] = OrderedDict()  # Least recently used first.
+        self.table = SessionTable(limit, idle_seconds, clock)
 
     def __len__(self) -> int:
-        return len(self._by_id)
+        return len(self.table.by_id)
 
-    def _has_room(self) -> bool:
+
+class SessionTable:
+    def __init__(self, limit: int, idle_seconds: float, clock: Callable[[], float]) -> None:
+        self.places = Shares(limit, "sessions")
+        self.memory = Memory(_KEPT_BYTES, "bytes that sessions keep")
+        self.clock = clock
+        self.by_id: OrderedDict[str, Session] = OrderedDict()  # Least recently used first.
+        self._idle_seconds = idle_seconds
+
+    def reserve(self, peer: Peer, caller: str | None) -> "Session | None":
+        """A session that nobody can find until it is opened, or None if there is no room."""
         self._expire()
-        return len(self._by_id) < self._limit
+        claim = Claim(self.memory, caller)
+        return Session(self, peer, claim) if claim.take(self.places) else None
 
-    def _find(self, id: str, caller: str | None) -> Session | None:
+    def find(self, id: str, caller: str | None) -> "Session | None":
         """Another caller's session looks like none at all."""
         self._expire()
-        session = self._by_id.get(id)
-        return session if session is not None and session.caller == caller else None
+        session = self.by_id.get(id)
+        return session if session is not None and session.claim.caller == caller else None
 
     def _expire(self) -> None:
         """On each use, and not on a timer: the app may get no lifespan event to start one in."""
-        deadline = self._clock() - self._idle_seconds
-        while self._by_id and (oldest := next(iter(self._by_id.values()))).last_used < deadline:
+        deadline = self.clock() - self._idle_seconds
+        while self.by_id and (oldest := next(iter(self.by_id.values()))).last_used < deadline:
             if oldest.exchanges:
                 oldest.touch()
             else:
                 oldest.end()
+
+
+class Session:
+    """It knows each of its open exchanges by the function that cancels it."""
+
+    def __init__(self, table: SessionTable, peer: Peer, claim: Claim) -> None:
+        self.id = secrets.token_urlsafe(32)
+        self.peer = peer
+        self.claim = claim
+        self.exchanges: set[Cancel] = set()
+        self.is_open = False
+        self._stream: Cancel | None = None
+        self._table = table
+
+    def open(self) -> None:
+        self.is_open = True
+        self._table.by_id[self.id] = self
+        self.touch()
+
+    def enter(self, exchange: Cancel, *, is_stream: bool) -> None:
+        self.exchanges.add(exchange)
+        if is_stream:  # A notice goes to one stream: the newest.
+            older, self._stream = self._stream, exchange
+            if older is not None:
+                older()
+
+    def leave(self, exchange: Cancel) -> None:
+        self.exchanges.discard(exchange)
+        if self._stream == exchange:
+            self._stream = None
+        self.touch()
+
+    def touch(self) -> None:
+        if self.is_open:
+            self.last_used = self._table.clock()
+            self._table.by_id.move_to_end(self.id)
+            self.claim.hold(self.peer.held_bytes, force=True)
+
+    def end(self) -> None:
+        self.is_open = False
+        self._table.by_id.pop(self.id, None)
+        self.claim.release()
+        for cancel in list(self.exchanges):
+            cancel()

@@ -1,6 +1,7 @@
 """Streamable HTTP as a WSGI app: `def` work only, and no sessions."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from http import HTTPStatus
@@ -14,6 +15,7 @@ from sansio_mcp import Reply, Request, Server
 from .._io.files import READ_SIZE
 from .._io.interrupts import is_interruption
 from .._outbox import Outbox
+from ._headers import Folded
 from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["WSGIApp"]
@@ -24,13 +26,15 @@ _USE_ASGI = "which WSGI cannot run. Use sansio_mcp_adapters.http.asgi.ASGIApp."
 class WSGIApp:
     """Serves a `Server`, or the one that a function returns for each caller's context, at any path.
 
-    `settings` are those of `rules.Settings`.
+    `settings` are those of `rules.Settings`. If they include `keep_alive`, each call runs in a thread of its own,
+    so that the server's thread is free to send comments while the call is quiet.
     """
 
     def __init__(self, server: Server | Callable[[Any], Server], **settings: Unpack[Settings]) -> None:
-        if "sessions" in settings:
-            raise TypeError(f"Sessions need an event loop, {_USE_ASGI}")
+        if given := settings.keys() & {"sessions", "deadline", "workers", "stall_timeout", "question_timeout"}:
+            raise TypeError(f"{min(given)}= needs an event loop, {_USE_ASGI}")
         self._endpoint = Endpoint(server, sessions=None, **settings)
+        self._watches_all = "keep_alive" in settings
         if isinstance(server, Server) and server.needs_event_loop():
             raise TypeError(f"This server has async work, {_USE_ASGI}")
         if self._endpoint.auth and iscoroutinefunction(self._endpoint.auth.authenticate):
@@ -51,7 +55,7 @@ class WSGIApp:
             context = self._authenticate(exchange)
             exchange.admit(context)
             _read_body(exchange, environ)
-            answer = _Answer(exchange, context, self._endpoint.keep_alive)
+            answer = _Answer(self._endpoint, exchange, context, self._watches_all)
             _start(answer.response, start_response)
         except BaseException:
             exchange.close()
@@ -75,12 +79,12 @@ def _start(response: Response, start_response: StartResponse) -> None:
     start_response(f"{response.status} {HTTPStatus(response.status).phrase}", response.headers)
 
 
-def _read_headers(environ: WSGIEnvironment) -> dict[str, str]:
-    return {
-        name.removeprefix("HTTP_").replace("_", "-").lower(): value
+def _read_headers(environ: WSGIEnvironment) -> Folded:
+    return Folded(
+        (name.removeprefix("HTTP_").replace("_", "-").lower(), value)
         for name, value in environ.items()
         if name.startswith("HTTP_") or (name in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
-    }
+    )
 
 
 def _read_body(exchange: Exchange, environ: WSGIEnvironment) -> None:
@@ -109,48 +113,59 @@ def _read_body(exchange: Exchange, environ: WSGIEnvironment) -> None:
 class _Answer:
     """Runs an exchange's work as far as its `response`, and yields its event stream. The server calls `close`."""
 
-    def __init__(self, exchange: Exchange, context: Any, keep_alive: float) -> None:
-        self._exchange, self._keep_alive = exchange, keep_alive
+    def __init__(self, endpoint: Endpoint, exchange: Exchange, context: Any, watches_all: bool) -> None:
+        self._exchange, self._keep_alive = exchange, endpoint.keep_alive
         self._thread: threading.Thread | None = None
         self._news = threading.Event()
-        protocol = exchange.start()
-        self._outbox = Outbox(protocol, self._news.set)
-        requests = []
-        for event in protocol.events():
+        self._protocol = exchange.start()
+        self._outbox = Outbox(self._protocol, self._news.set)
+        self._requests: deque[Request] = deque()
+        self._take_events()
+        exchange.listen(self._outbox.put, self._news.set)
+        # Work stays on the server's thread, with its thread-locals, unless this one must be free to stream.
+        if endpoint.site.can_stream and any(watches_all or request.wants_reports for request in self._requests):
+            self._thread = threading.Thread(target=copy_context().run, args=[self._work, context], daemon=True)
+            self._thread.start()
+        else:
+            self._work(context)
+        self.response = self._wait_for_response()
+
+    def _take_events(self) -> None:
+        for event in self._protocol.events():
             if isinstance(event, Reply):
                 self._outbox.put(event)
             elif isinstance(event, Request):
-                requests.append(event)
-        exchange.listen(self._outbox.put, self._news.set)
-        # Work stays on the server's thread, with its thread-locals, unless this one must be free to stream.
-        if any(request.wants_reports for request in requests):
-            self._thread = threading.Thread(
-                target=copy_context().run, args=[self._work, requests, context], daemon=True
-            )
-            self._thread.start()
-        else:
-            self._work(requests, context)
-        self.response = self._wait_for_response()
+                self._requests.append(event)
 
-    def _work(self, requests: list[Request], context: Any) -> None:
-        for request in requests:
-            try:
-                if not request.cancelled:
-                    self._outbox.put(self._exchange.server.handle(request, self._outbox.put, context))
-            except KeyboardInterrupt as error:
-                if is_interruption(error):
-                    raise
-                self._outbox.put(request.fail(error))
+    def _work(self, context: Any) -> None:
+        while self._requests:
+            if not (request := self._requests.popleft()).cancelled:
+                reply = self._handle(request, context)
+                with self._outbox.lock:  # Together, or the exchange could look finished between `lists` and its call.
+                    self._outbox.put(reply)
+                    self._take_events()
         self._news.set()
+
+    def _handle(self, request: Request, context: Any) -> Reply:
+        try:
+            return self._exchange.server.handle(request, self._outbox.put, context)
+        except KeyboardInterrupt as error:
+            if is_interruption(error):
+                raise
+            return request.fail(error)
 
     def _wait_for_response(self) -> Response:
         while True:
-            messages, is_last = self._take(None)
-            if response := self._exchange.respond(messages, self._outbox.last_reply, is_last=is_last):
+            messages, is_last = self._take()
+            if messages or is_last:
+                response = self._exchange.respond(messages, self._outbox.last_reply, is_last=is_last)
+            else:
+                response = self._exchange.respond_early()
+            if response is not None:
                 return response
 
-    def _take(self, timeout: float | None) -> tuple[list[bytes], bool]:
-        self._news.wait(timeout)
+    def _take(self) -> tuple[list[bytes], bool]:
+        self._news.wait(self._keep_alive)
         with self._outbox.lock:
             self._news.clear()
             return self._outbox.take(), self._exchange.is_over
@@ -160,7 +175,7 @@ class _Answer:
         is_last = False
         while not is_last:
             try:
-                messages, is_last = self._take(self._keep_alive)
+                messages, is_last = self._take()
             except BaseException:  # A signal is ending the process, which must not wait for the work.
                 self._thread = None
                 raise

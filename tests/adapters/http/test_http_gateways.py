@@ -10,7 +10,7 @@ from contextvars import ContextVar
 import anyio
 import pytest
 from starlette.middleware.base import BaseHTTPMiddleware
-from web_memory import environ_of, from_asgi, scope_of, through_asgi, through_wsgi
+from web_memory import Gateway, body_of, environ_of, from_asgi, scope_of, through_asgi, through_wsgi
 from web_site import AUTH, MAX_BODY, PATIENCE, AsyncSite, Site, Unusual, is_marked, make_server, mark
 from web_wire import ERAS, HANDSHAKE, LISTEN, MODERN, call
 
@@ -22,32 +22,6 @@ from sansio_mcp_adapters.http.wsgi import WSGIApp
 
 ECHO = call("echo", "hi")
 DISCONNECT = {"type": "http.disconnect"}
-
-
-@pytest.fixture(params=["asyncio", "trio"])
-def anyio_backend(request):
-    return request.param
-
-
-class Gateway:
-    """Gives an ASGI app these messages, and then no more."""
-
-    def __init__(self, *messages):
-        self.unread, self.sent = list(messages), []
-
-    async def receive(self):
-        return self.unread.pop(0) if self.unread else await anyio.sleep_forever()
-
-    async def send(self, message):
-        self.sent.append({"more_body": False} | message)
-
-    async def run(self, app, scope):
-        await app(scope, self.receive, self.send)
-        return self.sent
-
-
-def body_of(ask):
-    return {"type": "http.request", "body": ask.body}
 
 
 # ASGI

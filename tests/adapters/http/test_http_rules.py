@@ -3,11 +3,9 @@
 import json
 import sys
 from base64 import b64encode
-from functools import partial
 
 import pytest
 from attrs import evolve
-from web_memory import through_asgi, through_rules, through_wsgi
 from web_site import AUTH, MAX_BODY, NOTE, SECRET, TOOLS, Site, make_server
 from web_wire import (
     DELETE,
@@ -30,24 +28,9 @@ from sansio_mcp import ToolResult
 from sansio_mcp_adapters import Changes
 from sansio_mcp_adapters.http import Auth, Forbidden, Sessions, Unauthorized
 from sansio_mcp_adapters.http.asgi import ASGIApp
-from sansio_mcp_adapters.http.rules import Endpoint
-from sansio_mcp_adapters.http.wsgi import WSGIApp
 
 ECHO = call("echo", "hi")
 METADATA = "/.well-known/oauth-protected-resource"
-
-
-@pytest.fixture(
-    params=[(Endpoint, through_rules), (ASGIApp, through_asgi), (WSGIApp, through_wsgi)], ids=lambda p: p[0]
-)
-def serve(request):
-    make, through = request.param
-    return lambda server=None, **settings: partial(through, make(server or make_server(), **settings))
-
-
-@pytest.fixture
-def send(serve):
-    return serve()
 
 
 def encoded(text):

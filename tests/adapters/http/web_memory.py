@@ -5,6 +5,7 @@ import io
 from wsgiref.util import setup_testing_defaults
 from wsgiref.validate import validator
 
+import anyio
 from web_wire import Seen
 
 from sansio_mcp import Reply, Request
@@ -60,17 +61,33 @@ def from_asgi(sent):
     return seen(start["status"], headers, b"".join(each["body"] for each in pieces))
 
 
+class Gateway:
+    """Gives an ASGI app these messages, and then no more."""
+
+    def __init__(self, *messages):
+        self.unread, self.sent = list(messages), []
+
+    async def receive(self):
+        return self.unread.pop(0) if self.unread else await anyio.sleep_forever()
+
+    async def send(self, message):
+        self.sent.append({"more_body": False} | message)
+
+    async def run(self, app, scope):
+        await app(scope, self.receive, self.send)
+        return self.sent
+
+
+def body_of(ask):
+    return {"type": "http.request", "body": ask.body}
+
+
+async def asked(app, ask, path="/mcp"):
+    return from_asgi(await Gateway(body_of(ask)).run(app, scope_of(ask, path)))
+
+
 def through_asgi(app, ask, path="/mcp"):
-    unread, sent = [{"type": "http.request", "body": ask.body}], []
-
-    async def receive():
-        return unread.pop() if unread else await asyncio.Event().wait()
-
-    async def send(message):
-        sent.append(message)
-
-    asyncio.run(app(scope_of(ask, path), receive, send))
-    return from_asgi(sent)
+    return asyncio.run(asked(app, ask, path))
 
 
 def environ_of(ask, path="/mcp"):

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from contextlib import asynccontextmanager
 
 import anyio
 
@@ -203,3 +204,25 @@ async def asgi(scope, receive, send):
 
 def wsgi(environ, start_response):
     return _wsgi_routes.get(environ["PATH_INFO"], _wsgi_routes["/mcp"])(environ, start_response)
+
+
+def unwinding():
+    """An app whose scope takes a while to leave."""
+
+    @asynccontextmanager
+    async def scope(request, context):
+        try:
+            yield context
+        finally:
+            await anyio.sleep(0.05)
+            print("The scope was left.", flush=True)
+
+    return ASGIApp(make_server(AsyncSite, scope=scope))
+
+
+def mounted():
+    from starlette.applications import Starlette
+    from starlette.routing import Route
+
+    app = unwinding()
+    return Starlette(routes=[Route("/mcp", app)], lifespan=app.lifespan)

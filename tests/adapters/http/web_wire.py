@@ -1,10 +1,13 @@
-"""Builds MCP's HTTP requests, and reads their responses."""
+"""Puts the messages of `conversation` in HTTP requests, and reads the responses."""
 
 import json
 import time
 from typing import NamedTuple
 
 from web_site import PATIENCE
+
+import conversation
+from conversation import CAPABILITIES, VERSION, line
 
 MODERN, HANDSHAKE = "2026-07-28", "2025-06-18"
 ERAS = [MODERN, HANDSHAKE]
@@ -28,18 +31,27 @@ def post(message, revision=HANDSHAKE):
     return Ask(headers, body).having(mcp_protocol_version=revision)
 
 
+def mirrored(message, revision):
+    """A POST with the headers that its revision requires."""
+    if revision != MODERN:
+        return post(message, revision)
+    sent = json.loads(message)
+    name = sent["params"].get("name") or sent["params"].get("uri")
+    return post(message, revision).having(mcp_method=sent["method"], mcp_name=name)
+
+
+def meta_of(revision, more):
+    return ({VERSION: revision, CAPABILITIES: {"elicitation": {}}} if revision == MODERN else {}) | (more or {})
+
+
 def request(method, revision=MODERN, *, meta=None, **params):
-    meta, mirrors = meta or {}, {}
-    if revision == MODERN:
-        meta = {f"{META}protocolVersion": revision, f"{META}clientCapabilities": {"elicitation": {}}} | meta
-        mirrors = {"mcp_method": method, "mcp_name": params.get("name") or params.get("uri")}
-    message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}}
-    return post(message, revision).having(**mirrors)
+    return mirrored(conversation.request(1, method, **params, _meta=meta_of(revision, meta)), revision)
 
 
-def call(name, text="", revision=MODERN, *, progress=False, **params):
-    meta = {"progressToken": "p"} if progress else None
-    return request("tools/call", revision, meta=meta, name=name, **{"arguments": {"text": text}} | params)
+def call(name, text="", revision=MODERN, *, progress=False, arguments=None, **params):
+    meta = meta_of(revision, {"progressToken": "p"} if progress else None)
+    arguments = {"text": text} if arguments is None else arguments
+    return mirrored(conversation.call(1, name, arguments, **params, _meta=meta), revision)
 
 
 def retry(asked, word, **options):
@@ -49,19 +61,18 @@ def retry(asked, word, **options):
 
 
 def answer(question, word):
-    return post({"jsonrpc": "2.0", "id": question["id"], "result": {"action": "accept", "content": {"word": word}}})
+    return post(line(id=question["id"], result={"action": "accept", "content": {"word": word}}))
 
 
-def initialize(revision=HANDSHAKE):
-    client = {"capabilities": {"elicitation": {}}, "clientInfo": {"name": "test", "version": "1"}}
-    return request("initialize", None, protocolVersion=revision, **client)
+def initialize(revision=HANDSHAKE, **more):
+    return post(conversation.initialize(revision, **more), None)
 
 
 def notification(name, revision=HANDSHAKE, **params):
-    return post({"jsonrpc": "2.0", "method": f"notifications/{name}", "params": params}, revision)
+    return post(line(method=f"notifications/{name}", params=params), revision)
 
 
-CANCEL = notification("cancelled", requestId=1)
+CANCEL = post(conversation.cancel(1))
 LISTEN = request("subscriptions/listen", notifications={"toolsListChanged": True})
 GET = Ask({"accept": "text/event-stream"}, method="GET")
 DELETE = Ask({}, method="DELETE")

@@ -1,0 +1,74 @@
+"""Limits that all callers share, and what one exchange holds of them."""
+
+import threading
+
+# A named caller holds at most this many times what it leaves free: a lone one gets 16 parts in 17.
+_GREED = 16
+# A message that weighs no more is not counted, so that a cancellation gets into a full server. Places bound those.
+_ALLOWANCE = 32 * 1024
+
+
+class Shares:
+    """A count that no named caller can use up alone. Any thread may change it."""
+
+    def __init__(self, limit: int, unit: str) -> None:
+        self.no_room = f"The server is at its limit of {limit} {unit}, or this caller is at its share of that"
+        self._limit = limit
+        self._used = 0
+        self._held: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def resize(self, caller: str | None, old: int, new: int, *, force: bool = False) -> bool:
+        """Changes one holding of a caller's. False, and no change, if there is no room."""
+        with self._lock:
+            others = 0 if caller is None else self._held.get(caller, 0) - old
+            free = self._limit - (self._used - old + new)
+            if new > old and not force and (free < 0 or (others > 0 and others + new > _GREED * free)):
+                return False
+            self._used += new - old
+            if caller is not None:
+                self._held[caller] = others + new
+                if not others + new:
+                    del self._held[caller]
+            return True
+
+
+class Memory(Shares):
+    """Shares of a budget in bytes."""
+
+    def reweigh(self, caller: str | None, old: int, new: int, *, force: bool = False) -> bool:
+        old, new = (old if old > _ALLOWANCE else 0), (new if new > _ALLOWANCE else 0)
+        # A message that is heavier than the whole budget is served when it is alone, or it never could be.
+        return old == new or self.resize(caller, old, new, force=force or self._used == old)
+
+
+class Claim:
+    """What one exchange or session holds: places of one kind, and memory."""
+
+    def __init__(self, memory: Memory, caller: str | None = None) -> None:
+        self.caller = caller
+        self.places: Shares | None = None
+        self.weight = 0
+        self._count = 0
+        self._memory = memory
+
+    def take(self, places: Shares, count: int = 1) -> bool:
+        """Trades its places for these. False, and no change, if there is no room."""
+        if not places.resize(self.caller, self._count if places is self.places else 0, count):
+            return False
+        if self.places is not None and self.places is not places:
+            self.places.resize(self.caller, self._count, 0)
+        self.places, self._count = places, count
+        return True
+
+    def hold(self, weight: int, *, force: bool = False) -> bool:
+        """Sets how much memory it holds. False, and no change, if there is no room."""
+        if has_room := self._memory.reweigh(self.caller, self.weight, weight, force=force):
+            self.weight = weight
+        return has_room
+
+    def release(self) -> None:
+        self.hold(0)
+        if self.places is not None:
+            self.places.resize(self.caller, self._count, 0)
+            self.places = None

@@ -1,0 +1,29 @@
+"""The states of an `Exchange`, and which of its methods each one allows."""
+
+from sansio_mcp import LocalProtocolError
+
+# Each is worded to end the sentence "The exchange ...", and says what to do.
+NEW = "has not been admitted: call admit() first"
+ADMITTED = "is reading its body: call receive() for each piece, and then start()"
+STARTED = "has started: take its protocol's events, and call respond()"
+RESPONDED = "has given its response: call frame() if that continues, and then close()"
+REFUSED = "was refused: send the response of the Answered that was raised, and call close()"
+CLOSED = "is closed: make a new Exchange for each request"
+
+# `client_left` and `close` are allowed in every state.
+_ALLOWED = {
+    "admit": (NEW,),
+    "deny": (NEW, ADMITTED, REFUSED),
+    "receive": (ADMITTED,),
+    "refuse_body": (NEW, ADMITTED, REFUSED),
+    "start": (ADMITTED,),
+    "listen": (STARTED, RESPONDED),
+    "respond": (STARTED,),
+    "respond_early": (STARTED,),
+    "frame": (STARTED, RESPONDED, CLOSED),  # A binding may close before its last write, which can stall.
+}
+
+
+def require(method: str, state: str) -> None:
+    if state not in _ALLOWED[method]:
+        raise LocalProtocolError(f"{method}() is out of order. The exchange {state}.")
