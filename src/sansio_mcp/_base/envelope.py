@@ -118,7 +118,7 @@ def success(id: RequestId, encoded_members: bytes, members: JsonObject) -> bytes
     """Its result has both kinds of member. Those that never change need encoding only once."""
     rest = encode(members)[1:]
     comma = b"," if encoded_members and members else b""
-    return b'{"jsonrpc":"2.0","id":%b,"result":{%b%b%b}' % (echo(id), encoded_members, comma, rest)
+    return b"".join((b'{"jsonrpc":"2.0","id":', echo(id), b',"result":{', encoded_members, comma, rest, b"}"))
 
 
 def failure(id: RequestId | None, error: RpcError, *, null_id: bool = True) -> bytes:

@@ -40,7 +40,8 @@ def _structure_as_text(result: ToolResult) -> ToolResult:
 
 
 def _only_object_structure(result: Any) -> Any:
-    return result if isinstance(result.structured_content, Mapping) else _structure_as_text(result)
+    fits = result.structured_content is None or isinstance(result.structured_content, Mapping)
+    return result if fits else _structure_as_text(result)
 
 
 def _booleans_as_schemas(tool: Tool) -> Tool:
@@ -52,8 +53,10 @@ def _booleans_as_schemas(tool: Tool) -> Tool:
         }
         return {**schema, "properties": {**properties, **spelt_out}} if spelt_out else schema
 
-    output_schema = tool.output_schema and rewritten(tool.output_schema)
-    return evolve(tool, input_schema=rewritten(tool.input_schema), output_schema=output_schema)
+    input_schema, output_schema = rewritten(tool.input_schema), tool.output_schema and rewritten(tool.output_schema)
+    if input_schema is tool.input_schema and output_schema is tool.output_schema:
+        return tool
+    return evolve(tool, input_schema=input_schema, output_schema=output_schema)
 
 
 # The class's name, the feature of the revisions' table, and what to do without it.

@@ -38,8 +38,9 @@ class Mismatch(Exception):
 def members_of(cls: type) -> dict[str, Any]:
     """Each field that the constructor takes, by its name on the wire, with its annotation resolved."""
     fields = [field for field in attrs.fields(cls) if field.init]
+    is_resolved = is_ours(cls) and not any(isinstance(field.type, str) for field in fields)
     try:
-        hints = {} if is_ours(cls) else get_type_hints(cls, localns={cls.__name__: cls})
+        hints = {} if is_resolved else get_type_hints(cls, localns={cls.__name__: cls})
     except NameError as error:
         raise TypeError(f"{cls.__name__} cannot be converted: {error}. Define it at the top of its module.") from None
     return {_wire_name(each.alias): each.evolve(type=hints.get(each.name, each.type or Any)) for each in fields}

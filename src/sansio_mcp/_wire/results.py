@@ -18,10 +18,10 @@ def tool_result(result: ToolResult, column: Column, check_output: Check | None) 
     ValueError says how a successful result breaks the output schema.
     """
     members = write(result, column)
-    encoded = []
+    pieces = []  # Joined once, since each copy of a megabyte costs as much as to escape it.
     for block in members["content"]:
         if type(text := block.get("text")) is str and len(text) > LONG_TEXT:
-            encoded.append(b'"content":[%b]' % b",".join(map(_encode_block, members.pop("content"))))
+            pieces = _encode_content(members.pop("content"))
             break
     if check_output is not None or _STRUCTURE in members:
         is_sent = members.pop(_STRUCTURE, None) is not None
@@ -29,8 +29,8 @@ def tool_result(result: ToolResult, column: Column, check_output: Check | None) 
             # Null is a value here: one that a peer sent, or that a schema may ask for.
             is_sent = not result.is_error or _STRUCTURE in getattr(result, "remainder", ())
         if (structure := _checked_structure(result, check_output)) and is_sent:
-            encoded.append(b'"structuredContent":%b' % structure)
-    return b",".join(encoded), members
+            pieces += [b"," * bool(pieces), b'"structuredContent":', structure]
+    return b"".join(pieces), members
 
 
 def _checked_structure(result: ToolResult, check: Check | None) -> bytes | None:
@@ -47,6 +47,13 @@ def _checked_structure(result: ToolResult, check: Check | None) -> bytes | None:
     return None if problem else structure
 
 
-def _encode_block(block: dict[str, Any]) -> bytes:
-    """By itself, a long string is encoded several times as fast."""
-    return b"{%b}" % b",".join(b"%b:%b" % (encode(name), encode(each)) for name, each in block.items())
+def _encode_content(blocks: list[dict[str, Any]]) -> list[bytes]:
+    """Member by member, because a long string is encoded faster by itself."""
+    pieces = [b'"content":[']
+    for block in blocks:
+        pieces.append(b"{")
+        for name, member in block.items():
+            pieces += [encode(name), b":", encode(member), b","]
+        pieces[-1:] = [b"}", b","]
+    pieces[-1] = b"]"
+    return pieces
