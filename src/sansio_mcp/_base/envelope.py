@@ -6,7 +6,7 @@ from typing import Any
 
 from .errors import ErrorCode, RpcError, invalid_params
 from .json import JsonObject, decode, echo, encode
-from .limits import DEFAULT_LIMITS, Limits
+from .limits import Limits
 
 RequestId = str | int
 
@@ -32,7 +32,7 @@ _OPENING = rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:%b,\s*)?(?:%b,\s*)?(?:%b,\s*)?("result
 _CLOSING = rb",\s*%b(?:,\s*%b)?\}\s*\Z" % (_ID, _VERSION)
 
 
-def classify(message: Any, limits: Limits = DEFAULT_LIMITS) -> str:
+def classify(message: Any, limits: Limits) -> str:
     """Which kind of message this is, or -32600. A request's id of `1.0` becomes `1`."""
     if type(message) is not dict:
         why = f"a message must be an object, not {JSON_TYPE_NAMES[type(message)]}"
@@ -64,9 +64,7 @@ def as_id(value: Any, limits: Limits) -> RequestId | None:
     return value if type(value) in ID_TYPES and len(str(value)) <= limits.id_length else None
 
 
-def readable_id(message: Any, limits: Limits | str = DEFAULT_LIMITS, name: str = "id") -> RequestId | None:
-    if isinstance(limits, str):
-        return readable_id(message, DEFAULT_LIMITS, limits)
+def readable_id(message: Any, limits: Limits, name: str = "id") -> RequestId | None:
     return as_id(message.get(name), limits) if type(message) is dict else None
 
 

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any
 from urllib.parse import quote
@@ -33,12 +33,13 @@ class _SchemaCheck:
     def __init__(self, encoded_schema: bytes) -> None:
         self._encoded = encoded_schema
         self._schema = json.loads(encoded_schema)
-        self._is_valid = validator_for(self._schema, **_OPTIONS).is_valid
+        is_valid: Callable[[Any], bool] = validator_for(self._schema, **_OPTIONS).is_valid
         self._has_unique_items = b'"uniqueItems"' in encoded_schema
+        self._is_valid = partial(with_one_numbering, is_valid) if self._has_unique_items else is_valid
 
     def __call__(self, value: Any) -> str | None:
         try:
-            return with_one_numbering(self._check, value) if self._has_unique_items else self._check(value)
+            return None if self._is_valid(value) else with_one_numbering(self._explain, value)
         except UnicodeEncodeError:
             return "a name or a string holds a lone surrogate"
 
@@ -52,9 +53,7 @@ class _SchemaCheck:
     def _text_validator(self) -> JsonTextValidator:
         return JsonTextValidator(self._schema, offline=True)
 
-    def _check(self, value: Any) -> str | None:
-        if self._is_valid(value):
-            return None
+    def _explain(self, value: Any) -> str:
         problems = list(islice(self._problems(value), _MOST_PROBLEMS + 1))
         problems[_MOST_PROBLEMS:] = ["and more"] * (len(problems) > _MOST_PROBLEMS)
         return "; ".join(problems) or "the value does not fit the schema"

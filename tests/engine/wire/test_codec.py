@@ -228,6 +228,11 @@ def test_bad_data_is_named_by_its_path(members, problem):
         from_wire({"itemCount": 1} | members, Order)
 
 
+def test_a_class_without_weak_references_is_read_without_its_unknown_members():
+    bare = attrs.make_class("Bare", ["anything"], slots=True, weakref_slot=False)
+    assert to_wire(from_wire({"anything": [1], "new": 1}, bare)) == {"anything": [1]}
+
+
 def test_a_block_of_another_kind_is_refused():
     with pytest.raises(ValueError, match=r"'TextContent\.type' must be 'text'"):
         from_wire({"type": "image", "text": ""}, TextContent)
