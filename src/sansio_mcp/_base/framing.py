@@ -26,12 +26,6 @@ class Lines:
     def store(self, data: bytes) -> None:
         self._chunks.append(data)
 
-    def clear(self) -> None:
-        self._chunks.clear()
-        self._complete.clear()
-        self._unfinished.clear()
-        self._head = None
-
     def take(self) -> bytes | None:
         while True:
             while self._complete:

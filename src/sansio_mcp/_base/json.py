@@ -48,11 +48,12 @@ _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 _make_encoder = getattr(json.encoder, "c_make_encoder", None)
 
 
-def _with_escapes(text: str, characters: str) -> str:
+def _with_escapes(text: str, characters: str) -> bytes:
+    data = text.encode()
     for character in characters:
         if character in text:
-            text = text.replace(character, json.dumps(character)[1:-1])
-    return text
+            data = data.replace(character.encode(), json.dumps(character)[1:-1].encode())
+    return data
 
 
 def _check_depth(value: object) -> None:
@@ -122,14 +123,14 @@ def encode(value: object) -> bytes:
         if sys.getrecursionlimit() > _SAFE_RECURSION_LIMIT:
             _check_depth(value)
         if type(value) is str and len(value) > LONG_TEXT:
-            text = f'"{_with_escapes(value, _ESCAPED)}"'
-        elif _make_encoder:
+            return b'"%b"' % _with_escapes(value, _ESCAPED + _LINE_BREAKS)
+        if _make_encoder:
             # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, NaN.
             pieces_of = _make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)
             text = "".join(pieces_of(value, 0))
         else:
             text = _encoder.encode(value)
-        return (text if text.isascii() else _with_escapes(text, _LINE_BREAKS)).encode()
+        return text.encode() if text.isascii() else _with_escapes(text, _LINE_BREAKS)
     except UnicodeEncodeError as error:
         raise LocalProtocolError(
             f"The text holds a lone surrogate, {error.object[error.start]!a}, which breaks some hosts. "
