@@ -21,10 +21,25 @@ PACKAGES = {"@modelcontextprotocol/conformance": "0.2.0-alpha.12", "@modelcontex
 SUITE = NODE_HOME / "node_modules" / "@modelcontextprotocol" / "conformance"
 
 # How many server scenarios each revision requires, and those that the suite runs unscored but that we count too.
+TASKS = [
+    "tasks-lifecycle",
+    "tasks-capability-negotiation",
+    "tasks-wire-fields",
+    "tasks-request-state-removal",
+    "tasks-mrtr-input",
+    "tasks-request-headers",
+    "tasks-dispatch-and-envelope",
+    "tasks-status-notifications",
+    "tasks-required-task-error",
+    "tasks-mrtr-composition",
+]
+HEADERS = ["http-header-validation", "http-custom-header-server-validation"]
 REVISIONS = {
     "2025-11-25": (30, ["json-schema-2020-12", "server-session-lifecycle"]),
-    "2026-07-28": (37, ["json-schema-2020-12", "http-header-validation", "http-custom-header-server-validation"]),
+    "2026-07-28": (37, ["json-schema-2020-12", *HEADERS, *TASKS]),
 }
+# This version of the suite skips their only check, whatever the server does.
+EMPTY = {"tasks-status-notifications"}
 
 
 def install():
@@ -73,7 +88,8 @@ def problems_of(scenario, results):
         for check in checks
         if check["status"] in ("FAILURE", "WARNING")
     ]
-    return problems if any(check["status"] == "SUCCESS" for check in checks) else [*problems, "no check succeeded"]
+    wanted = "SKIPPED" if scenario in EMPTY else "SUCCESS"
+    return problems if any(check["status"] == wanted for check in checks) else [*problems, f"no check has {wanted}"]
 
 
 def suite_passes(url, revision):
@@ -90,7 +106,8 @@ def suite_passes(url, revision):
             print(f"{revision}, {scenario}: {problem}")
     passed = {scenario for scenario, found in problems.items() if not found}
     print(f"{revision}: {len(passed.intersection(required))} of {count} required scenarios passed", flush=True)
-    print(f"{revision}: also passed: {', '.join(each for each in also if each in passed)}", flush=True)
+    shown = [each + " (which checks nothing)" * (each in EMPTY) for each in also if each in passed]
+    print(f"{revision}: also passed: {', '.join(shown)}", flush=True)
     return run.returncode == 0 and len(passed) == len(problems) == count + len(also)
 
 

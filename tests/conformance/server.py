@@ -11,6 +11,7 @@ import sys
 import wave
 import zlib
 
+import attrs
 import uvicorn
 
 from sansio_mcp import (
@@ -19,6 +20,7 @@ from sansio_mcp import (
     Catalog,
     Completions,
     EmbeddedResource,
+    ErrorCode,
     FormQuestion,
     ImageContent,
     InputRequired,
@@ -31,6 +33,7 @@ from sansio_mcp import (
     ResourceResult,
     ResourceTemplate,
     RootsQuestion,
+    RpcError,
     SamplingMessage,
     SamplingQuestion,
     Server,
@@ -40,11 +43,13 @@ from sansio_mcp import (
     Tool,
     ToolError,
     ToolResult,
+    Wrapper,
 )
 from sansio_mcp_adapters import Changes
 from sansio_mcp_adapters.asyncio import serve
 from sansio_mcp_adapters.http import Sessions
 from sansio_mcp_adapters.http.asgi import ASGIApp
+from sansio_mcp_adapters.tasks import with_tasks
 
 
 def one_pixel():
@@ -132,6 +137,9 @@ ROUNDS = {
         {"user_name": NAME, "greeting": sampling("Greet them."), "client_roots": RootsQuestion()}
     ],
     "test_input_required_result_multi_round": [{"step1": NAME}, {"step2": form("Which colour?", color=STRING)}],
+    "confirm_delete": [{"confirm": form("Delete it?", confirm={"type": "boolean"})}],
+    "multi_input": [{"name": NAME, "confirm": form("Go on?", confirm={"type": "boolean"})}],
+    "test_tool_with_task": [{"user_name": NAME}],
 }
 OTHERS = [
     "test_error_handling",
@@ -141,6 +149,10 @@ OTHERS = [
     "test_trigger_tool_change",
     "test_trigger_prompt_change",
     "test_input_required_result_capabilities",
+    "greet",
+    "slow_compute",
+    "failing_job",
+    "protocol_error_job",
 ]
 SCHEMAS = {
     "json_schema_2020_12_tool": CONTACT,
@@ -172,8 +184,14 @@ class Fixture(Catalog):
             case "test_input_required_result_capabilities":
                 questions = {"elicitation": NAME, "sampling": sampling("Say something."), "roots": RootsQuestion()}
                 return ask(request, [{key: questions[key] for key in questions.keys() & request.client_capabilities}])
-            case "test_error_handling":
+            case "test_error_handling" | "failing_job":
                 raise ToolError("This tool always fails.")
+            case "protocol_error_job":
+                raise RpcError(ErrorCode.INTERNAL_ERROR, "This tool always breaks.")
+            case "greet":
+                return ToolResult.text(f"Hello, {request.arguments.get('name')}!")
+            case "slow_compute":
+                await asyncio.sleep(request.arguments.get("seconds", 0))
             case "test_tool_with_progress" | "test_tool_with_logging" | "test_logging_tool":
                 for done in (0, 50, 100):
                     reporter.progress(done, 100)
@@ -206,6 +224,15 @@ class Fixture(Catalog):
         return Completions([word for word in ("parse", "partial") if word.startswith(request.value)])
 
 
+class AsksBeforeTheTask(Wrapper):
+    """The answer comes with the call that creates the task, so the tool finds its question answered."""
+
+    def call_tool(self, request, reporter, context):
+        if request.name == "test_tool_with_task" and not request.answers:
+            return ask(request, ROUNDS[request.name])
+        return super().call_tool(request, reporter, context)
+
+
 changes = Changes()
 fixture = Fixture(
     tools=[Tool(name, "For the suite.", SCHEMAS.get(name, fields())) for name in (*CONTENT, *ROUNDS, *OTHERS)],
@@ -226,6 +253,13 @@ capabilities = {
     "resources": {"subscribe": True},
 }
 server = Server(ServerInfo("conformance", "1.0.0"), fixture, revisions=ALL_REVISIONS, capabilities=capabilities)
+server = with_tasks(
+    server,
+    ["slow_compute", "protocol_error_job", "confirm_delete", "multi_input"],
+    required=["failing_job", "test_tool_with_task"],
+    changes=changes,
+)
+server = attrs.evolve(server, application=AsksBeforeTheTask(server.application))
 
 if __name__ == "__main__":
     if sys.argv[1] == "stdio":

@@ -53,7 +53,9 @@ def resume(task_id: str, **options: Unpack[Options]) -> Call[ToolResult]:
         return (yield Call.tool_result("", _result_of(task)))
 
     if not isinstance(task_id, str):
-        raise TypeError(f"A task's id is a string, not {task_id!r:.100}. If start_task() gave a result, no task was made.")
+        raise TypeError(
+            f"A task's id is a string, not {task_id!r:.100}. If start_task() gave a result, no task was made."
+        )
     return Call.steps(steps(), **options)
 
 

@@ -67,7 +67,9 @@ def open_store(where: str | os.PathLike[str] | None) -> Store:
         raise TypeError(f'store is a path such as "tasks.db", a Redis URL, or None for memory, not {where!r}.')
     if isinstance(where, str) and "://" in where:
         if (scheme := where.partition("://")[0]) not in ("redis", "rediss", "unix"):
-            raise ValueError(f"store takes a redis://, rediss:// or unix:// URL, not {scheme}://. For SQLite, give a path.")
+            raise ValueError(
+                f"store takes a redis://, rediss:// or unix:// URL, not {scheme}://. For SQLite, give a path."
+            )
         from ._redis_store import RedisStore
 
         return RedisStore(where)

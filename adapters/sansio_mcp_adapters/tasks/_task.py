@@ -31,6 +31,8 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
 }
 _STATUS = {"queued": "working", "running": "working", "asking": "input_required"}
 
+_DIED = "The process that was running this task stopped before it finished"
+
 # Stored tasks outlive a deployment: a later format needs a new number, and must go on reading this one.
 _FORMAT = 1
 
@@ -54,8 +56,9 @@ class Task:
     """How many more times it may start again after its process died."""
     turn: int = 0
     """Rises each time it is queued again. A worker writes only during its own turn."""
-    held_until: float = 0
-    """The end of the lease: a queued or running task that is not renewed by then has lost its process."""
+    lease: float
+    held_until: float
+    """A queued or running task that is not renewed by then has lost its process. A renewal lasts `lease`."""
     keys: dict[str, str] = field(factory=dict)
     """Every key that the client was given for a question, and the tool's own name for that question."""
     questions: dict[str, Any] = field(factory=dict)
@@ -67,8 +70,9 @@ class Task:
     def is_final(self) -> bool:
         return not TRANSITIONS[self.state]
 
-    def has_lapsed(self, now: float) -> bool:
-        return self.state in ("queued", "running") and now >= self.held_until
+    @property
+    def is_working(self) -> bool:
+        return self.state in ("queued", "running")
 
     def after(self, event: Event, now: float, **changes: Any) -> Self:
         """The task after this event, or this very object if its state does not allow the event."""
@@ -78,11 +82,22 @@ class Task:
             changes = {"turn": self.turn + 1, "message": None, **changes}
         if not TRANSITIONS[state]:
             changes = {"call": {}, "context": None, "keys": {}, "questions": {}, "message": None, **changes}
-        task = evolve(self, state=state, **changes)
+        task = evolve(self, state=state, **{"held_until": now + self.lease, **changes})
         return task if task.shown(0) == self.shown(0) else evolve(task, updated_at=now)
 
     def failed(self, now: float, error: dict[str, Any]) -> Self:
         return self.after("fail", now, error=error, message=error["message"])
+
+    def recovered(self, now: float, *, has_broker: bool, can_start: bool) -> Self:
+        """What becomes of it if its lease has run out. One that comes back queued is to be started."""
+        if not self.is_working or now < self.held_until:
+            return self
+        if self.state == "queued" and has_broker:
+            # Its message is lost, or far back in the queue: so it is sent again, but ever less often.
+            return self.after("renew", now, held_until=now + max(self.lease, (now - self.updated_at) / 4))
+        if self.retries and can_start:
+            return self.after("requeue", now, retries=self.retries - 1, message=f"{_DIED}. It starts again")
+        return self.failed(now, {"code": ErrorCode.INTERNAL_ERROR, "message": _DIED})
 
     def asked(self, now: float, questions: dict[str, Any], call: dict[str, Any]) -> Self:
         """Tasks, "Task Update Requests": no key is used twice, though a tool may use a name twice."""

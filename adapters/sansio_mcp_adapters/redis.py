@@ -1,0 +1,149 @@
+"""Change notices for a server that runs in several processes, carried by Redis's publish and subscribe."""
+
+import atexit
+import json
+import os
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from queue import Full, Queue
+from typing import Any
+
+from attrs import asdict
+
+from sansio_mcp import Change, ChangesMissed, ListChanged, Notice, ResourceUpdated
+
+from ._changes import Changes
+from ._io.files import log_failure
+from ._io.redis_client import RedisError, open_redis
+
+__all__ = ["RedisChanges"]
+
+# Old and new workers run side by side during a deployment. What one cannot read, it takes for `ChangesMissed`.
+_FORMAT = 1
+_KINDS: dict[str, Any] = {"list": ListChanged, "resource": ResourceUpdated, "notice": Notice, "missed": ChangesMissed}
+
+_MOST_WAITING = 10_000
+_RETRY_SECONDS = 0.25
+_QUIET_SECONDS = 3.0  # Before a ping, and again before its answer is given up.
+_CLOSING_SECONDS = 2.0
+
+
+class RedisChanges(Changes):
+    """A `Changes` whose announcements reach every process that has one for the same Redis and `channel`.
+
+    Whenever some may have been lost, subscribers are told that all they subscribed to has changed.
+    """
+
+    def __init__(self, url: str, *, channel: str = "sansio-mcp:changes") -> None:
+        super().__init__()
+        self._url, self._channel = url, channel
+        self._links: dict[int, _Link] = {}  # By process: a forked child has none of its parent's threads.
+        self._lock = threading.Lock()
+        self._link()
+        atexit.register(self.close)
+
+    def announce(self, change: Change) -> None:
+        """Tells the streams of this process now, and those of the others soon. It never waits for Redis."""
+        super().announce(change)
+        self._link().publish(change)
+
+    def listen(self, listener: Callable[[Change], object]) -> Callable[[], object]:
+        """For adapters: calls `listener`, which must not block, for each change. Returns how to stop."""
+        self._link()
+        return super().listen(listener)
+
+    def close(self) -> None:
+        """Waits up to two seconds for announcements to be sent, and disconnects. It is called at exit too."""
+        atexit.unregister(self.close)
+        if link := self._links.get(os.getpid()):
+            link.close()
+
+    def _link(self) -> "_Link":
+        if (process := os.getpid()) not in self._links:
+            with self._lock:
+                if process not in self._links:
+                    self._links[process] = _Link(self._url, self._channel, super().announce)
+        return self._links[process]
+
+
+class _Link:
+    """One process's two threads: one publishes, and the other hands on what other processes published."""
+
+    def __init__(self, url: str, channel: str, deliver: Callable[[Change], None]) -> None:
+        self._redis: Any = open_redis(url)
+        self._channel, self._deliver = channel, deliver
+        self._name = os.urandom(8).hex()
+        self._waiting: Queue[str | None] = Queue(_MOST_WAITING)
+        self._has_dropped = self._is_down = False
+        self._closed = threading.Event()
+        self._publisher = threading.Thread(target=self._publish_all, name="sansio-mcp publisher", daemon=True)
+        self._publisher.start()
+        threading.Thread(target=self._stay_subscribed, name="sansio-mcp subscriber", daemon=True).start()
+
+    def publish(self, change: Change) -> None:
+        try:
+            self._waiting.put_nowait(self._encode(change))
+        except Full:
+            self._has_dropped = True
+
+    def close(self) -> None:
+        with suppress(Full):
+            self._waiting.put_nowait(None)
+        self._publisher.join(_CLOSING_SECONDS)
+        self._closed.set()
+        self._redis.close()
+
+    def _encode(self, change: Change) -> str:
+        kind = next(name for name, cls in _KINDS.items() if isinstance(change, cls))
+        members = {} if isinstance(change, ChangesMissed) else asdict(change, recurse=False)
+        return json.dumps({"format": _FORMAT, "from": self._name, "kind": kind, "change": members})
+
+    def _publish_all(self) -> None:
+        while (message := self._waiting.get()) is not None:
+            self._send(message)
+            if self._has_dropped:
+                self._has_dropped = False
+                self._send(self._encode(ChangesMissed()))
+
+    def _send(self, message: str) -> None:
+        """It may arrive twice, which does a change notice no harm."""
+        while not self._closed.is_set():
+            with suppress(RedisError):
+                self._redis.publish(self._channel, message)
+                return
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _stay_subscribed(self) -> None:
+        while not self._closed.is_set():
+            try:
+                with closing(self._redis.pubsub()) as subscription:
+                    subscription.subscribe(self._channel)
+                    self._receive_all(subscription)
+            except Exception as error:  # Not RedisError alone: `close` takes the socket away under the library.
+                if not self._is_down and not self._closed.is_set():
+                    log_failure(error, "listening to Redis for changes")
+                self._is_down = True
+            self._closed.wait(_RETRY_SECONDS)
+
+    def _receive_all(self, subscription: Any) -> None:
+        awaits_pong = False
+        while not self._closed.is_set():
+            message = subscription.get_message(timeout=_QUIET_SECONDS)
+            if message is None and awaits_pong:
+                raise TimeoutError("Redis did not answer a ping")
+            if awaits_pong := message is None:
+                subscription.ping()
+            elif message["type"] == "subscribe":
+                self._is_down = False
+                self._deliver(ChangesMissed())  # Redis keeps nothing for a subscriber that was away.
+            elif message["type"] == "message" and (change := self._decode(message["data"])) is not None:
+                self._deliver(change)
+
+    def _decode(self, data: bytes) -> Change | None:
+        """None for this process's own, which were delivered when they were announced."""
+        with suppress(ValueError, TypeError, KeyError):
+            message = json.loads(data)
+            if message["format"] == _FORMAT:
+                return None if message["from"] == self._name else _KINDS[message["kind"]](**message["change"])
+        return ChangesMissed()

@@ -1,0 +1,107 @@
+"""One server's tasks in a store: whose they are, how many and how large, and how they change."""
+
+import json
+import re
+import secrets
+import time
+from collections.abc import Callable
+from hashlib import sha256
+from typing import Any
+
+from attrs import asdict, evolve, frozen
+
+from sansio_mcp import ErrorCode, RpcError
+
+from ._stores import Key, Store, Unavailable
+from ._task import Task, dump, load
+
+Step = Callable[[Task, float], Task]
+"""From a task and the time to what it becomes. It may be called again, if another process wrote first."""
+
+_ID = re.compile("[0-9a-f]{40}")
+
+
+@frozen(kw_only=True)
+class TaskLimits:
+    """Caps and timings for `with_tasks`. Every refusal names the cap that was passed."""
+
+    per_caller: int = 2000
+    """Stored tasks of one caller, finished ones included. Callers without a name count as one."""
+    ttl_ms: int = 60 * 60 * 1000
+    """How long a task is kept once it has ended, or waits for an answer. It does not expire while it runs."""
+    call_bytes: int = 256 * 1024
+    """A call's arguments and `_meta`, as JSON. The answers to one round of questions may be as large again."""
+    result_bytes: int = 4 * 1024 * 1024
+    """A result, or one round of questions, as JSON."""
+    running: int = 100
+    """Tasks that one process runs at once. The others wait their turn. Celery has its own setting."""
+    retries: int = 2
+    """Times that an idempotent tool is started again after its process died. It may be 0."""
+    lease_ms: int = 15_000
+    """How long a task's process may give no sign of life before it counts as dead."""
+    poll_ms: int = 500
+    """How long clients are asked to wait between polls."""
+
+    def __attrs_post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if type(value) is not int or value < (0 if name == "retries" else 1):
+                raise ValueError(f"TaskLimits.{name} must be a positive integer, not {value!r}.")
+
+
+class Book:
+    def __init__(self, store: Store, server_name: str, limits: TaskLimits) -> None:
+        self.limits = limits
+        self._store = store
+        self._server_name = server_name
+        self._settled_at = 0.0
+
+    @property
+    def is_settled(self) -> bool:
+        """False just after an outage of the store, when even a live worker's lease may have run out."""
+        return time.monotonic() >= self._settled_at
+
+    def create(self, caller: str | None, call: dict[str, Any], context: Any, is_idempotent: bool) -> Task:
+        self.check_size(call, "The call is")
+        now, lease = self._store.now(), self.limits.lease_ms / 1000
+        task = Task(
+            id=secrets.token_hex(20),
+            caller=caller,
+            call=call,
+            context=context,
+            retries=self.limits.retries if is_idempotent else 0,
+            created_at=now,
+            updated_at=now,
+            lease=lease,
+            held_until=now + lease,
+            expires_at=now + lease + self.limits.ttl_ms / 1000,
+        )
+        if not self._store.add(self._key(caller, task.id), dump(task), task.expires_at, self.limits.per_caller):
+            message = f"Too many tasks: the limit is {self.limits.per_caller} for each caller. Wait until some expire"
+            raise RpcError(ErrorCode.INVALID_REQUEST, message)
+        return task
+
+    def check_size(self, shape: object, what: str) -> None:
+        if len(json.dumps(shape, separators=(",", ":"))) > self.limits.call_bytes:
+            message = f"{what} too large for a task: the limit is {self.limits.call_bytes} bytes"
+            raise RpcError(ErrorCode.INVALID_PARAMS, message)
+
+    def change(self, caller: str | None, id: str, step: Step) -> tuple[Task | None, bool]:
+        """Applies the step atomically. Returns the task, if this caller has it, and whether the step changed it."""
+        key = self._key(caller, id)
+        try:
+            while _ID.fullmatch(id) and (data := self._store.get(key)) is not None:
+                before, now = load(data), self._store.now()
+                if (task := step(before, now)) is before:
+                    return task, False
+                idle_from = max(now, task.held_until) if task.is_working else now
+                task = evolve(task, expires_at=idle_from + self.limits.ttl_ms / 1000)
+                if self._store.swap(key, data, dump(task), task.expires_at):
+                    return task, True
+        except Unavailable:
+            self._settled_at = time.monotonic() + self.limits.lease_ms / 1000 / 3
+            raise
+        return None, False
+
+    def _key(self, caller: str | None, id: str) -> Key:
+        """The owner is part of the key, so another caller's task, or another server's, is simply not there."""
+        return Key(sha256(json.dumps([self._server_name, caller]).encode()).hexdigest()[:32], id)

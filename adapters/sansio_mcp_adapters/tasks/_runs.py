@@ -1,0 +1,137 @@
+"""Runs tasks in this process: claims each, renews its lease, and stores what comes of it."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sansio_mcp import ErrorCode, Server
+
+from .._io.files import log_failure
+from .._io.workers import Workers
+from ._book import Book, Step
+from ._call import Call, for_tasks
+from ._loops import Origin
+from ._patrol import PAUSE_SECONDS, Patrol
+from ._stores import Unavailable
+from ._task import Task
+
+
+class Runner:
+    def __init__(self, server: Server, book: Book) -> None:
+        self._server, self._book = for_tasks(server, book.limits), book
+        self._task_threads = Workers(book.limits.running)
+        self._tool_threads = Workers(book.limits.running)  # For a `def` whose scope is on an event loop.
+        self._patrol = Patrol("sansio-mcp task leases")
+        self._turns: WeakValueDictionary[str, _Turn] = WeakValueDictionary()
+
+    def start(self, task: Task, origin: Origin) -> None:
+        """Runs a queued task on a thread, as soon as one is free."""
+        turn = self._hold(task.caller, task.id, task.turn)
+        self._task_threads.submit(lambda: self._take(turn, lambda _: origin))
+
+    def run(self, caller: str | None, id: str, turn: int, origin_of: Callable[[Task], Origin]) -> None:
+        """Runs a queued task on this thread, unless another worker has claimed this turn."""
+        self._take(self._hold(caller, id, turn), origin_of)
+
+    def interrupt(self, id: str) -> None:
+        """Tells a cancelled task's tool at once, if it runs here. Other processes find it in the store."""
+        if (turn := self._turns.get(id)) is not None:
+            turn.call.cancel()
+
+    def _hold(self, caller: str | None, id: str, number: int) -> "_Turn":
+        call = Call(self._server, caller, self._book.limits, self._tool_threads)
+        turn = self._turns[id] = _Turn(self._book, caller, id, number, call)
+        self._patrol.add(turn.tend)
+        return turn
+
+    def _take(self, turn: "_Turn", origin_of: Callable[[Task], Origin]) -> None:
+        try:
+            turn.take(origin_of)
+        except Exception as error:  # The lease runs out, so the task is not stranded.
+            log_failure(error, "running a task")
+        finally:
+            self._patrol.discard(turn.tend)
+
+
+class _Turn:
+    """A task from when it is queued until it ends, or asks a question. No thread waits for the answer."""
+
+    def __init__(self, book: Book, caller: str | None, id: str, number: int, call: Call) -> None:
+        self.call = call
+        self._book, self._caller, self._id, self._number = book, caller, id, number
+        self._is_running = False
+        self._renewed_at = time.monotonic()
+
+    def take(self, origin_of: Callable[[Task], Origin]) -> None:
+        task, is_claimed = self._insist(lambda task, now: task.after("start", now))
+        if task is None or not is_claimed:
+            return
+        self._is_running, process = True, os.getpid()
+        try:
+            outcome = self._outcome(task.call, origin_of(task))
+        except BaseException as error:
+            if os.getpid() != process:  # The tool forked. Only the parent speaks for the task.
+                raise
+            log_failure(error, "running a task")
+            outcome = _failure({"code": ErrorCode.INTERNAL_ERROR, "message": "Internal error"})
+        self._insist(outcome)
+
+    def _outcome(self, params: dict[str, Any], origin: Origin) -> Step:
+        while (response := self.call.run(params, origin)) is not None:
+            if "error" in response:
+                return _failure(response["error"])
+            if (result := response["result"]).get("resultType") != "input_required":
+                return _completion(result)
+            params = {**params, "requestState": result["requestState"], "inputResponses": {}}
+            if questions := result.get("inputRequests"):
+                return _question(questions, params)
+        self.call.cancel()
+        return lambda task, now: task.after("renew", now, held_until=now)  # As if its process had died.
+
+    def tend(self) -> None:
+        """Renews the lease, stores the progress, and passes on a cancellation."""
+        is_due = time.monotonic() >= self._renewed_at + self._book.limits.lease_ms / 1000 / 5
+        if self.call.is_cancelled or not (is_due or self._is_running):
+            return
+        message = self.call.progress()
+
+        def renew(task: Task, now: float) -> Task:
+            if not is_due and message in (None, task.message):
+                return task
+            return task.after("renew", now, message=message or task.message)
+
+        task, is_renewed = self._change(renew)
+        if is_renewed:
+            self._renewed_at = time.monotonic()
+        elif task is None or task.turn != self._number or not task.is_working:
+            self.call.cancel()
+
+    def _change(self, step: Step) -> tuple[Task | None, bool]:
+        def on_my_turn(task: Task, now: float) -> Task:
+            return step(task, now) if task.turn == self._number else task
+
+        return self._book.change(self._caller, self._id, on_my_turn)
+
+    def _insist(self, step: Step) -> tuple[Task | None, bool]:
+        """Waits out an outage of the store, for as long as the task can still be there."""
+        gives_up = time.monotonic() + (self._book.limits.lease_ms + self._book.limits.ttl_ms) / 1000
+        while time.monotonic() < gives_up:
+            try:
+                return self._change(step)
+            except Unavailable:
+                time.sleep(PAUSE_SECONDS)
+        return None, False
+
+
+def _completion(result: dict[str, Any]) -> Step:
+    return lambda task, now: task.after("complete", now, result=result)
+
+
+def _failure(error: dict[str, Any]) -> Step:
+    return lambda task, now: task.failed(now, error)
+
+
+def _question(questions: dict[str, Any], params: dict[str, Any]) -> Step:
+    return lambda task, now: task.asked(now, questions, params)

@@ -1,0 +1,110 @@
+"""A server with tasks, for other processes to run: on stdio, under ASGI or WSGI, or as a Celery worker.
+
+TASKS_SITE holds its settings as JSON. Its tools take a path, note each run in `PATH.runs`, and wait for `PATH`.
+"""
+
+import json
+import os
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from sansio_mcp import Reporter, ResourceUpdated, Server, ServerInfo, ToolAnnotations
+from sansio_mcp_adapters import Changes
+from sansio_mcp_adapters.http import Auth
+from sansio_mcp_adapters.tasks import CeleryWorkers, TaskLimits, with_tasks
+from sansio_mcp_adapters.toolbox import Context, Toolbox
+
+settings = json.loads(os.environ["TASKS_SITE"])
+box = Toolbox()
+
+
+def note_run(path):
+    with open(f"{path}.runs", "a") as runs:
+        runs.write(f"{os.getpid()}\n")
+
+
+@box.tool
+def hold(path: str, reporter: Reporter, context: Context[str]) -> str:
+    note_run(path)
+    reporter.progress(1, 2, "Holding")
+    while not Path(path).exists():
+        if reporter.cancelled:
+            Path(f"{path}.cancelled").touch()
+            break
+        time.sleep(0.01)
+    return f"Done for {context}"
+
+
+box.tool(hold, name="hold_again", annotations=ToolAnnotations(idempotent_hint=True))
+
+
+@box.tool
+def work(path: str, seconds: float) -> str:
+    note_run(path)
+    time.sleep(seconds)
+    Path(path).touch()
+    return path
+
+
+@box.tool
+def touch(uri: str) -> None:
+    changes.announce(ResourceUpdated(uri))
+
+
+@box.resource("notes://today")
+def today() -> str:
+    return "Nothing."
+
+
+@contextmanager
+def scope(request, context):
+    yield f"{context} in scope"
+
+
+workers = None
+changes = Changes()
+if "redis" in settings:
+    from celery import Celery
+
+    from sansio_mcp_adapters.redis import RedisChanges
+
+    celery = Celery("site", broker=settings["redis"])
+    workers = CeleryWorkers(celery, save_context=lambda user: {"user": user}, load_context=lambda saved: saved["user"])
+    changes = RedisChanges(settings["redis"])
+
+server = with_tasks(
+    Server(ServerInfo("site", "1"), box, scope=scope, capabilities={"resources": {"subscribe": True}}),
+    ["hold", "hold_again", "work"],
+    store=settings["store"],
+    changes=changes,
+    workers=workers,
+    limits=TaskLimits(**settings.get("limits", {})),
+)
+auth = Auth(lambda headers: headers.get("authorization", "nobody"), lambda user: user)
+
+
+def asgi():
+    from sansio_mcp_adapters.http.asgi import ASGIApp
+
+    return ASGIApp(server, auth=auth, changes=changes)
+
+
+def wsgi():
+    from sansio_mcp_adapters.http.wsgi import WSGIApp
+
+    return WSGIApp(server, auth=auth, changes=changes)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "stdio":
+        from sansio_mcp_adapters.stdio import serve
+
+        serve(server, changes=changes, context="ada")
+    else:
+        import asyncio
+
+        from sansio_mcp_adapters.asyncio import serve
+
+        asyncio.run(serve(server, changes=changes, context="ada"))
