@@ -14,7 +14,7 @@ from .._base.envelope import RequestId, notification
 from .._base.errors import contain
 from .._base.json import encode
 from .._values.descriptions import Tool
-from ._events import Asked, Event, Fault, Finished, Outgoing, Withdrawn
+from ._events import Asked, Event, Fault, Outgoing, Withdrawn
 from ._settings import Options, ServerDescription, Settings
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ class Ledger:
         self.answering: dict[RequestId, Run] = {}
         self.listens: dict[Run, dict[str, Any]] = {}
         self.subscribed: dict[str, None] = {}
-        self.tools: dict[str, Tool] = {}
+        self.tools: dict[str, Tool] = {}  # As they were last listed.
+        self.tools_have_changed = False
 
     def post(
         self, data: bytes, method: str | None, call: "Call[Any] | None" = None, cancels: Outgoing | None = None
@@ -220,14 +221,3 @@ class Run:
         else:
             why = f"The server did not finish within {self._max_timeout:g} s. Raise max_timeout if it needs longer."
         return f"{why} {self.ledger.last_unreadable}".rstrip()
-
-
-def announce(ledger: Ledger, call: "Call[Any]", watchers: list[Any], value: Any, error: BaseException | None) -> None:
-    """The waiter of a call that the user started."""
-    finished = Finished(call, value, error)
-    ledger.ready.append(finished)
-    for watcher in watchers:
-        try:
-            watcher(finished)
-        except Exception as failure:
-            contain(failure, "telling an observer how a call ended")

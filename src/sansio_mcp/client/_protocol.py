@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from .._base.errors import ErrorCode, LocalProtocolError, RpcError, excerpt
+from .._base.errors import ErrorCode, LocalProtocolError, RpcError, contain, excerpt
 from .._base.framing import Lines
 from .._base.json import JsonObject
 from .._values.descriptions import ServerInfo
@@ -16,7 +16,7 @@ from .._wire.schemas import Validator, default_validator
 from ._calls import Call
 from ._errors import Cancelled, SessionLost
 from ._events import Asked, Event, Finished, Notification, Outgoing, Restart
-from ._ledger import Ledger, Run, announce
+from ._ledger import Ledger, Run
 from ._opening import NEWEST_WITH_HANDSHAKE, reopen
 from ._reading import Reader
 from ._settings import Extension, Limits, ServerDescription, Settings
@@ -86,7 +86,7 @@ class Protocol:
         self._observers = tuple(observers)
         self._lines = Lines(limits.message_bytes)
         self._inputs: deque[tuple[Any, ...]] = deque()  # Each is a function and its arguments.
-        self._runs: dict[Call[Any], Run] = {}
+        self._runs: dict[Call[Any], Run | None] = {}
         self._paused: dict[Outgoing, Run] = {}
         self._closed: Exception | None = None
 
@@ -141,24 +141,32 @@ class Protocol:
         """Starts a call, and returns it. One `Finished` event follows, sooner or later."""
         if not isinstance(call, Call):
             raise LocalProtocolError(f"Start a Call, such as Call.list_tools(), not {call!r:.100}.")
+        if call in self._runs:
+            raise LocalProtocolError(f"{call!r} is already under way. Make a new Call for each start.")
         settings, options = self._ledger.settings, call.options
         timeout, ceiling = options.get("timeout"), options.get("max_timeout")
         timeout = settings.timeout if timeout is None else _seconds("timeout", timeout)
         ceiling = max(settings.max_timeout, timeout) if ceiling is None else _seconds("max_timeout", ceiling)
         watchers = [watcher for observer in self._observers if (watcher := observer(call)) is not None]
+        self._runs[call] = None
         self._inputs.append((self._start, call, timeout, ceiling, watchers))
         return call
 
     def _start(self, call: Call[Any], timeout: float, ceiling: float, watchers: list[Any]) -> None:
         if self._closed is not None:
-            return announce(self._ledger, call, watchers, None, self._closed.with_traceback(None))
+            return self._finish(call, watchers, None, self._closed.with_traceback(None))
         self._runs[call] = run = Run(self._ledger, call, call.flow, *call.given)
         run.waiters.append(partial(self._finish, call, watchers))
         run.start_clock(timeout, ceiling)
 
     def _finish(self, call: Call[Any], watchers: list[Any], value: Any, error: BaseException | None) -> None:
-        self._runs.pop(call, None)
-        announce(self._ledger, call, watchers, value, error)
+        del self._runs[call]
+        self._ledger.ready.append(finished := Finished(call, value, error))
+        for watcher in watchers:
+            try:
+                watcher(finished)
+            except Exception as failure:
+                contain(failure, "telling an observer how a call ended")
 
     def cancel(self, call: Call[Any], error: BaseException | None = None) -> None:
         """Gives a call up, and tells the server. It finishes with `error` or `Cancelled`, unless it has finished."""

@@ -4,7 +4,7 @@ from typing import Any
 
 from .._base.envelope import RequestId, failure, success
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, excerpt, invalid_params, quoted
-from .._base.json import JsonObject, encode
+from .._base.json import JsonObject
 from .._values.questions import Answer, FormQuestion
 from .._wire.asking import ELICIT, LIST_ROOTS, SAMPLE, read_question
 from .._wire.codec import write
@@ -46,23 +46,26 @@ def answer_request(run: Run, id: RequestId, posed: JsonObject, owner: Run | None
         each.pause()
     ledger.answering[id] = run
     try:
-        answer = yield from _ask(run, _read(run, posed))
-        ledger.post(success(id, b"", answer), None, run.call)
+        ledger.post((yield from _respond(run, id, posed)), None, run.call)
     except GeneratorExit:
         raise
-    except RpcError as refusal:
-        ledger.post(failure(id, refusal), None, run.call)
     except BaseException as error:
         ledger.post(failure(id, RpcError(ErrorCode.INTERNAL_ERROR, "Internal error")), None, run.call)
         if owner is None:
             ledger.report(f"The answer callback failed: {excerpt(repr(error), 300)}")
         else:
-            run.call = None
             owner.abort(error, "The client could not answer a question")
     finally:
         del ledger.answering[id]
         for each in paused:
             each.unpause()
+
+
+def _respond(run: Run, id: RequestId, posed: JsonObject) -> Flow[bytes]:
+    try:
+        return success(id, b"", (yield from _ask(run, _read(run, posed))))
+    except RpcError as refusal:
+        return failure(id, refusal)
 
 
 def _read(run: Run, posed: Any) -> Asked:
@@ -95,7 +98,6 @@ def _ask(run: Run, asked: Asked) -> Flow[JsonObject]:
         )
     if run.ledger.settings.fill_defaults and isinstance(asked.question, FormQuestion):
         shape = _with_defaults(shape, asked.question.requested_schema.get("properties"))
-    encode(shape)
     return shape
 
 

@@ -40,7 +40,8 @@ class Reader:
             why += " (Limits.message_bytes)"
             id = origin.id if origin else self._own_id(id_of_oversize(data, self._limits, RESPONSE))
             if run := ledger.requests.get(id):
-                return run.abort(InvalidResult(f"The server's answer cannot be read: {why}"), "The answer is too large")
+                run.cancel_request("The answer is too large")
+                return run.resume(error=InvalidResult(f"The server's answer cannot be read: {why}"))
         if data[:100].lstrip().startswith(b"{"):  # It may have been the answer that a call now waits for in vain.
             ledger.last_unreadable = f"An earlier message from it could not be read: {why}."
         self._skip(data, why)
@@ -132,9 +133,9 @@ class Reader:
         subscription = meta.get(SUBSCRIPTION_ID) if type(meta) is dict else None
         run = self._owner(origin) if subscription is None else ledger.requests.get(self._own_id(subscription))
         if method == "notifications/subscriptions/acknowledged" and run and _listens(run):
-            return run.settle(None, None)
+            return run.settle(params.get("notifications"), None)
         if method == "notifications/tools/list_changed":
-            ledger.tools = {}
+            ledger.tools_have_changed = True
         if subscription is None and method.endswith(("/list_changed", "/resources/updated")):
             run = None  # A change concerns the whole client, whichever call it came with.
         handler = (run and run.options.get("on_notification")) or ledger.settings.on_notification

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from .._base.errors import ErrorCode, RpcError, excerpt, quoted
 from .._base.json import JsonObject
 from .._base.subschemas import header_parameters, subschemas
+from .._values.content import TextContent
 from .._values.descriptions import Prompt, Resource, ResourceTemplate, Tool
 from .._values.results import Completions, ToolResult
 from .._wire.codec import read
@@ -25,6 +26,8 @@ LISTINGS: dict[type, tuple[str, str, str]] = {
     ResourceTemplate: ("resources/templates/list", "resourceTemplates", "uriTemplate"),
 }
 _COMPLETE = (None, "complete")
+_PLAIN_MEMBERS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+_MOST_REPORTS = 1000  # For one page. A report takes far more memory than the shortest bad item.
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 
 
@@ -47,7 +50,7 @@ def call_tool(run: Run, params: JsonObject) -> Flow[ToolResult]:
 
 
 def read_tool_result(run: Run, name: str, result: JsonObject) -> ToolResult:
-    value = _read_result(result, ToolResult, "content")
+    value = _read_plain_text(result) or _read_result(result, ToolResult, "content")
     tool = run.ledger.tools.get(name)
     if tool and tool.output_schema is not None and not value.is_error:
         problem = _output_problem(run, tool.output_schema, result)
@@ -56,10 +59,27 @@ def read_tool_result(run: Run, name: str, result: JsonObject) -> ToolResult:
     return value
 
 
+def _read_plain_text(result: JsonObject) -> ToolResult | None:
+    """The usual result, one block of text, read by hand. The codec would double the cost of the whole call."""
+    match result:
+        case {"content": [{"type": "text", "text": str(text)} as block]} if len(block) == 2:
+            structured, is_error = result.get("structuredContent"), result.get("isError", False)
+            meta = result.get("_meta", {})
+            if (
+                result.keys() <= _PLAIN_MEMBERS
+                and result.get("resultType") in _COMPLETE
+                and type(is_error) is bool
+                and (structured is not None or "structuredContent" not in result)
+                and (type(meta) is dict and meta.keys() <= {SERVER_INFO})
+            ):
+                return ToolResult((TextContent(text),), structured_content=structured, is_error=is_error)
+    return None
+
+
 def _output_problem(run: Run, schema: JsonObject, result: JsonObject) -> str | None:
     ledger = run.ledger
     is_wanted = ledger.settings.check_results if (own := run.options.get("check_results")) is None else own
-    if not is_wanted or Feature.STRUCTURED_OUTPUT in COLUMNS[str(ledger.revision)].lacks:
+    if not is_wanted or ledger.tools_have_changed or Feature.STRUCTURED_OUTPUT in COLUMNS[str(ledger.revision)].lacks:
         return None
     try:
         check = check_for(ledger.settings.validator, schema)
@@ -114,8 +134,9 @@ def list_all(run: Run, kind: type[_T]) -> Flow[list[_T]]:
         try:
             page = yield from request(run, method, {} if cursor is None else {"cursor": cursor})
         except RpcError as refusal:
-            if cursor != "" or refusal.code != ErrorCode.INVALID_PARAMS:  # To some servers, "" means the end.
+            if cursor != "":
                 raise
+            run.ledger.report(f"Took an empty cursor for the end of {method}: {excerpt(str(refusal), 200)}")
             break
         _require_complete(page)
         if type(shapes := page.get(member) or []) is not list:
@@ -129,14 +150,14 @@ def list_all(run: Run, kind: type[_T]) -> Flow[list[_T]]:
             limit = f"{limits.pages} pages" if len(cursors) >= limits.pages else f"{limits.list_bytes} bytes"
             raise InvalidResult(f"The answer to {method} is over the limit of {limit}", list(items.values()))
     if kind is Tool:
-        run.ledger.tools = items
+        run.ledger.tools, run.ledger.tools_have_changed = items, False
     return list(items.values())
 
 
 def _add_items(run: Run, shapes: list[Any], kind: type, items: dict[str, Any]) -> None:
     """One by one, so that a bad item costs only itself."""
     method, _, key = LISTINGS[kind]
-    reports_left = run.ledger.settings.limits.batch
+    reports_left = _MOST_REPORTS
     for shape in shapes:
         try:
             item: Any = read(shape, kind, kind.__name__)

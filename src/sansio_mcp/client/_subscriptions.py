@@ -26,7 +26,10 @@ def subscribe(run: Run, uris: list[str], lists: bool, topics: JsonObject) -> Flo
     yield from until_open(run)
     if COLUMNS[str(run.ledger.revision)].stateless:
         wanted = {f"{name}ListChanged": True for name in LISTS if lists}
-        yield from listen(run, {"notifications": {**wanted, _URIS: uris, **topics}})
+        agreed = yield from _listen(run, {"notifications": {**wanted, _URIS: uris, **topics}})
+        # Lists aside: a server that announces no change to a list has none to announce.
+        if type(agreed) is dict and (missing := _without({_URIS: uris, **topics}, agreed)):
+            run.ledger.report(f"The server will send no notices for {excerpt(str(missing), 200)}")
         return
     for uri in uris:  # The rest comes unasked.
         yield from exchange(run, "resources/subscribe", {"uri": uri})
@@ -57,14 +60,22 @@ def _without(wanted: JsonObject, unwanted: JsonObject) -> dict[str, Any]:
     """A filter maps each topic to true or to a list of keys."""
     rest = {}
     for topic, keys in wanted.items():
-        dropped = unwanted.get(topic, ())
-        if dropped is not True:
-            rest[topic] = [key for key in keys if key not in dropped] if isinstance(keys, list | tuple) else keys
+        dropped = unwanted.get(topic)
+        if isinstance(keys, list | tuple) and isinstance(dropped, list | tuple):
+            rest[topic] = [key for key in keys if key not in dropped]
+        elif dropped is not True:
+            rest[topic] = keys
     return {topic: keys for topic, keys in rest.items() if keys}
 
 
 def listen(run: Run, params: JsonObject) -> Flow[dict[str, Any]]:
-    """Opens a subscription, which outlives this run, and waits for the server to acknowledge it."""
+    """The raw request, whose result is empty for as long as it stays open."""
+    yield from _listen(run, params)
+    return {}
+
+
+def _listen(run: Run, params: JsonObject) -> Flow[Any]:
+    """Opens a subscription, which outlives this run, and gives the filter that the server acknowledges."""
     ledger, own = run.ledger, dict(params)
     yield from until_open(run)
     listener = Run(ledger, run.call, _keep_listening, own)
@@ -72,12 +83,11 @@ def listen(run: Run, params: JsonObject) -> Flow[dict[str, Any]]:
     if isinstance(own.get("notifications"), Mapping):
         ledger.listens[listener] = own
     try:
-        yield
+        return (yield)
     except BaseException:
         ledger.listens.pop(listener, None)
         listener.abort(Cancelled(), "The client stopped waiting")
         raise
-    return {}
 
 
 def _keep_listening(run: Run, params: JsonObject) -> Flow[None]:
@@ -107,7 +117,8 @@ def _keep_listening(run: Run, params: JsonObject) -> Flow[None]:
 
 def reconnect(run: Run) -> Flow[None]:
     ledger = run.ledger
-    ledger.lost = None
+    run.pause()  # The opening has a limit of its own.
+    ledger.lost, ledger.tools_have_changed = None, True
     for other in list(ledger.requests.values()):
         if other is not ledger.opening:
             other.abort(ConnectionError("The client reconnected before the server answered"))
