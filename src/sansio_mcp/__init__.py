@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._base.errors import ErrorCode, LocalProtocolError, ResourceNotFound, RpcError, ToolError
+from ._base.json import parse_json
 from ._base.limits import Limits
 from ._server.application import Application, Catalog, Reporter
 from ._server.events import EndOfInput, Event, Notification, Reply, Request, RequestCancelled
@@ -171,6 +172,7 @@ __all__ = [
     "Wrapper",
     "encode_refusal",
     "from_wire",
+    "parse_json",
     "to_wire",
 ]
 

@@ -114,7 +114,7 @@ def notification(method: str, params: bytes) -> bytes:
 
 def success(id: RequestId, encoded_members: bytes, members: JsonObject) -> bytes:
     """Its result has both kinds of member. Those that never change need encoding only once."""
-    rest = encode(members)[1:]
+    rest = encode(members)[1:] if members else b"}"
     comma = b"," if encoded_members and members else b""
     return b"".join((b'{"jsonrpc":"2.0","id":', echo(id), b',"result":{', encoded_members, comma, rest, b"}"))
 

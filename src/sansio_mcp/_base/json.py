@@ -58,6 +58,8 @@ def _with_escapes(text: str, characters: str) -> bytes:
 
 def _check_depth(value: object) -> None:
     """Where the recursion limit has been raised, the encoder would overflow the stack before it met that limit."""
+    if sys.getrecursionlimit() <= _SAFE_RECURSION_LIMIT:
+        return
     level = [value]
     for _ in range(_SAFE_DEPTH):
         containers = {id(each): each for each in level if isinstance(each, list | tuple | dict | Mapping)}
@@ -120,15 +122,17 @@ def parse_json(text: str, limits: Limits = DEFAULT_LIMITS) -> Any:
 def encode(value: object) -> bytes:
     """The application's data, on one line. It is never altered to make it fit."""
     try:
-        if sys.getrecursionlimit() > _SAFE_RECURSION_LIMIT:
+        if type(value) is str:
+            if len(value) > LONG_TEXT:
+                return b'"%b"' % _with_escapes(value, _ESCAPED + _LINE_BREAKS)
+            text = encode_basestring(value)
+        elif _make_encoder:
             _check_depth(value)
-        if type(value) is str and len(value) > LONG_TEXT:
-            return b'"%b"' % _with_escapes(value, _ESCAPED + _LINE_BREAKS)
-        if _make_encoder:
             # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, NaN.
             pieces_of = _make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)
             text = "".join(pieces_of(value, 0))
         else:
+            _check_depth(value)
             text = _encoder.encode(value)
         return text.encode() if text.isascii() else _with_escapes(text, _LINE_BREAKS)
     except UnicodeEncodeError as error:

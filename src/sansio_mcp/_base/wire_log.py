@@ -6,7 +6,7 @@ from collections.abc import Callable
 _LONGEST = 2000
 
 
-def _open(destination: str) -> Callable[[str, bytes], None]:
+def open_log(destination: str) -> Callable[[str, bytes], None]:
     import logging
 
     handler: logging.Handler = logging.StreamHandler()
@@ -29,4 +29,4 @@ def _open(destination: str) -> Callable[[str, bytes], None]:
 
 
 _destination = os.environ.get("SANSIO_MCP_WIRE_LOG", "")
-wire_log = None if _destination in ("", "0") else _open(_destination)
+wire_log = None if _destination in ("", "0") else open_log(_destination)

@@ -1,9 +1,10 @@
 """The engine's record of one request, and what a `Reply` to it can carry."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from enum import StrEnum, auto
+from math import inf
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -47,6 +48,7 @@ class Response(Step):
         self.message = message
         self.kind = kind
         self.error = error
+        self.is_taken = False
 
 
 class Messages(Step):
@@ -58,34 +60,6 @@ class Messages(Step):
 
 class Call:
     """A request as it moves through the engine. A `Request` is the application's view of it."""
-
-    # Known once it has been read.
-    params: JsonObject = NOTHING
-    meta: JsonObject = NOTHING
-    client: Declared | Handshake = UNDECLARED
-    progress_token: RequestId | None = None
-    observers: Sequence[Callable[[Response | None], None]] = ()
-    surroundings: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
-
-    # Known once it has been resolved.
-    subject: Any = None
-    """What it names in the published lists. Each class of `Request` has its own kind."""
-    handler: Callable[..., Any] | None = None
-    """What does its work, if no method of the application does."""
-    read_arguments: Callable[[JsonObject], Any] | None = None
-    """Makes `arguments` from `params`, anew for each round."""
-    arguments: Any = None
-
-    # Changed by its rounds of questions.
-    rounds = 0
-    answers: Mapping[str, Any] = NOTHING
-    request_state: Any = None
-    early_answers: JsonObject = NOTHING
-
-    # Changed by the ledger alone.
-    state: State | None = None
-    held_bytes = 0
-    progress_sent = float("-inf")
 
     def __init__(
         self,
@@ -103,6 +77,30 @@ class Call:
         self.batch = batch
         self.revision = revision
         self.caller = caller
+
+        # Known once it has been read.
+        self.params = self.meta = NOTHING
+        self.client: Declared | Handshake = UNDECLARED
+        self.progress_token: RequestId | None = None
+        self.observers: Sequence[Callable[[Response | None], None]] = ()
+        self.surroundings: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
+
+        # Known once it has been resolved.
+        self.subject: Any = None  # What it names in the published lists. Each class of `Request` has its own kind.
+        self.handler: Callable[..., Any] | None = None  # What does its work, if no method of the application does.
+        self.read_arguments: Callable[[JsonObject], Any] | None = None  # From `params`, anew for each round.
+        self.arguments: Any = None
+
+        # Changed by its rounds of questions.
+        self.rounds = 0
+        self.answers = self.early_answers = NOTHING
+        self.request_state: Any = None
+
+        # Changed by the ledger alone.
+        self.ledger: object = None  # The one that holds it, while it is open.
+        self.state: State | None = None
+        self.held_bytes = 0
+        self.progress_sent = -inf
 
     def declares(self, extension_id: str) -> bool:
         return declares(self.client, extension_id)

@@ -24,7 +24,7 @@ class Reply:
     request: "Request | None"
     """What it answers; None if the engine decided without the application."""
     error: RpcError | None
-    """The JSON-RPC error that it carries, if any."""
+    """The JSON-RPC error that it carries, if any. With `Server(lists=...)`, that may be known only once it is sent."""
 
     def __init__(self, request: "Request | None", response: Step | bytes | None) -> None:
         if not isinstance(response, Step):
@@ -173,6 +173,7 @@ class Request:
             return self.fail(error)
 
     def _complete(self, result: Any) -> Step:
+        """Each class of request has its own."""
         raise NotImplementedError
 
     def _complete_otherwise(self, result: Any) -> Step:
@@ -269,12 +270,12 @@ def request_for(call: Call, kind: type[_R]) -> _R:
 
 
 def call_of(request: Request) -> Call:
-    return request._call  # noqa: SLF001
+    return request._call
 
 
 def step_of(reply: Reply) -> Step:
-    return reply._step  # noqa: SLF001
+    return reply._step
 
 
 def message_of(notification: Notification) -> bytes | None:
-    return notification._message  # noqa: SLF001
+    return notification._message

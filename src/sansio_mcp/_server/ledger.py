@@ -66,20 +66,17 @@ class Ledger:
     def in_flight(self) -> int:
         return len(self.requests) - len(self.asking) - len(self.listens)
 
-    def holds(self, call: Call) -> bool:
-        return call.key in self.requests and call_of(self.requests[call.key]) is call
-
     def open(self, request: Request) -> None:
         """Takes on a request, or its next form once `lists` has run. RpcError if there is no room for a new one."""
         call = call_of(request)
         if call.state is None:
-            if not isinstance(request, Listen) and self.in_flight >= self._limits.in_flight:
-                why = f"Too many requests: the limit is {self._limits.in_flight} in flight"
-                raise RpcError(ErrorCode.INVALID_REQUEST, why)
+            limit = self._limits.in_flight
+            if len(self.requests) >= limit and self.in_flight >= limit and type(request) is not Listen:
+                raise RpcError(ErrorCode.INVALID_REQUEST, f"Too many requests: the limit is {limit} in flight")
             self._hold(call, call.source)
-            call.state = WORKING
+            call.ledger, call.state = self, WORKING
         self.requests[call.key] = request
-        if isinstance(request, Listen):
+        if type(request) is Listen:
             self._move(call, LISTEN)
             self.listens[call] = request
         else:
@@ -95,7 +92,7 @@ class Ledger:
 
     def _move(self, call: Call, move: Move) -> list[bytes] | None:
         """None if the table forbids it. Else the messages that withdraw the questions that it leaves open."""
-        if not self.holds(call) or (state := TRANSITIONS[call.state].get(move)) is None:
+        if call.ledger is not self or (state := TRANSITIONS[call.state].get(move)) is None:
             return None
         withdrawn = []
         if call.state is ASKING:
@@ -106,6 +103,7 @@ class Ledger:
         if state not in TRANSITIONS:
             del self.requests[call.key]
             self.held_bytes -= call.held_bytes
+            call.ledger = None
         return withdrawn
 
     def say(self, messages: list[bytes]) -> None:
@@ -128,9 +126,8 @@ class Ledger:
 
     def cancel(self, call: Call, reason: str | None, response: Response | None = None) -> None:
         """With a `response`, the client gets that, while the work is stopped all the same."""
-        request = self.requests.get(call.key)
-        if (withdrawn := self._move(call, CANCEL)) is None or request is None:
-            return
+        request = self.requests[call.key]
+        withdrawn = self._move(call, CANCEL) or []
         call.tell_observers(response)
         if request in self.events:
             self.events.remove(request)
@@ -165,7 +162,7 @@ class Ledger:
 
     def ask(self, call: Call, round: "Round", handshake: Handshake) -> list[bytes]:
         """The messages to write."""
-        if (messages := self._move(call, QUESTION)) is None:
+        if (messages := self._move(call, QUESTION)) is None:  # It is failing already.
             return []
         asked = self.asking[call] = _Asked(round, [], {})
         for key, question in round.questions.items():

@@ -101,4 +101,4 @@ class Peer:
 
 
 def handshake_of(peer: Peer) -> Handshake:
-    return peer._handshake  # noqa: SLF001  The engine's side of a public class.
+    return peer._handshake

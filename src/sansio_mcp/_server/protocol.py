@@ -203,8 +203,7 @@ class Protocol:
 
     def send(self, outgoing: Reply | Notification) -> bytes:
         """The bytes to write: zero or more lines. There are none for a request that is no longer in flight."""
-        messages = self.send_messages(outgoing)
-        return b"\n".join([*messages, b""])
+        return b"\n".join([*self.send_messages(outgoing), b""])
 
     def notify(self, change: Change) -> bytes:
         """The lines to write for whoever on this stream has subscribed to this change."""
@@ -213,7 +212,7 @@ class Protocol:
     def send_messages(self, outgoing: Reply | Notification | Change) -> list[bytes]:
         """Like `send` and `notify`, for transports of whole messages: each one unframed."""
         if isinstance(outgoing, Reply):
-            messages = self._take(step_of(outgoing), None if outgoing.request is None else call_of(outgoing.request))
+            messages = self._take(outgoing)
         elif isinstance(outgoing, Notification):
             messages = self._report(outgoing)
         else:
@@ -228,7 +227,7 @@ class Protocol:
 
     def _report(self, notification: Notification) -> list[bytes]:
         call, message, done = call_of(notification.request), message_of(notification), notification.progress
-        if message is None or self._replies_only or call.id is None or not self._ledger.holds(call):
+        if message is None or self._replies_only or call.id is None or call.ledger is not self._ledger:
             return []
         if done is not None:
             if done <= call.progress_sent:
@@ -236,20 +235,21 @@ class Protocol:
             call.progress_sent = done
         return [message]
 
-    def _take(self, step: Any, call: Call | None) -> list[bytes]:
-        if step.is_taken or not (call is None or self._ledger.holds(call)):
+    def _take(self, reply: Reply) -> list[bytes]:
+        step: Any = step_of(reply)
+        call = None if reply.request is None else call_of(reply.request)
+        if step.is_taken or not (call is None or call.ledger is self._ledger):
             return []
         step.is_taken = True
-        if isinstance(step, Messages):
+        if type(step) is Listed and call is not None:
+            if call.handler is None or (step := decide(self._connection, call, step.lists)) is None:
+                return []
+            reply.error, step.is_taken = step.error, True
+        if type(step) is Messages:
             return step.messages
         if call is None:
             return [step.message] if step.batch is None else step.batch.settle(step.message)
-        if isinstance(step, Response):
-            return self._ledger.finish(call, step)
-        if isinstance(step, Listed):
-            decided = decide(self._connection, call, step.lists) if call.handler else None
-            return [] if decided is None else self._take(decided, call if isinstance(decided, Response) else None)
-        return self._ask(call, step)
+        return self._ledger.finish(call, step) if type(step) is Response else self._ask(call, step)
 
     def _ask(self, call: Call, round: "Round") -> list[bytes]:
         if round.response is not None:
@@ -274,7 +274,7 @@ class Protocol:
 
         The client gets no answer, unless you give an `error` to answer with, as you would at a deadline.
         """
-        if self._ledger.holds(call := call_of(request)):
+        if (call := call_of(request)).ledger is self._ledger:
             response = None if error is None else step_of(failed(request, error))
             assert response is None or isinstance(response, Response)
             self._ledger.cancel(call, reason, response)

@@ -29,7 +29,9 @@ def call_tool(connection: Connection, call: Call, lists: Application) -> Request
     if connection.screen_tool is not None:
         connection.screen_tool(tool, arguments)
     server = connection.server
-    call.take_arguments(lambda params: server.application.prepare_arguments(tool, params.get("arguments") or {}))
+    prepare = server.application.prepare_arguments
+    call.arguments = prepare(tool, arguments)
+    call.read_arguments = lambda params: prepare(tool, params.get("arguments") or {})
     try:
         check = check_for(server.validator, tool.input_schema)
         # Both now, so that a broken schema fails before any work.

@@ -150,4 +150,4 @@ class Server:
 
 
 def served_by(server: Server) -> Served:
-    return server._served  # noqa: SLF001  The engine's side of a public class.
+    return server._served

@@ -9,6 +9,7 @@ from types import CoroutineType
 from typing import Any
 
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, ToolError, contain
+from .._values.results import InputRequired
 from .application import Application, Emit, Reporter
 from .call import Response
 from .events import Reply, Request, call_of, step_of
@@ -172,7 +173,7 @@ class Work:
                 "An application that forwards to another should be a Wrapper."
             )
         reply = self._request.reply(result)
-        return None if step_of(reply).skips_ahead(self._call) else reply
+        return None if isinstance(result, InputRequired) and step_of(reply).skips_ahead(self._call) else reply
 
     def _settle(self, result: object) -> Reply | None:
         """The reply, if the scope may commit. It must not when the client is told of an error, or of nothing."""

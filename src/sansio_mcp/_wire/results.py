@@ -4,6 +4,7 @@ from typing import Any
 
 from .._base.errors import LocalProtocolError
 from .._base.json import LONG_TEXT, encode
+from .._values.content import TextContent
 from .._values.results import ToolResult, encoded_structure
 from .codec import write
 from .revisions import Column, Feature
@@ -17,10 +18,12 @@ def tool_result(result: ToolResult, column: Column, check_output: Check | None) 
 
     ValueError says how a successful result breaks the output schema.
     """
+    if check_output is None and (text := _only_text(result)) is not None:
+        return b'"content":[{"type":"text","text":%b}]' % encode(text), {"isError": True} if result.is_error else {}
     members = write(result, column)
     pieces = []  # Joined once, since each copy of a megabyte costs as much as to escape it.
     for block in members["content"]:
-        if type(text := block.get("text")) is str and len(text) > LONG_TEXT:
+        if type(long := block.get("text")) is str and len(long) > LONG_TEXT:
             pieces = _encode_content(members.pop("content"))
             break
     if check_output is not None or _STRUCTURE in members:
@@ -31,6 +34,18 @@ def tool_result(result: ToolResult, column: Column, check_output: Check | None) 
         if (structure := _checked_structure(result, check_output)) and is_sent:
             pieces += [b"," * bool(pieces), b'"structuredContent":', structure]
     return b"".join(pieces), members
+
+
+def _only_text(result: ToolResult) -> str | None:
+    """Most results are one block of text and no more, which is the same in every revision, and needs no codec."""
+    if (
+        type(result) is not ToolResult
+        or len(result.content) != 1
+        or type(block := result.content[0]) is not TextContent
+    ):
+        return None
+    is_plain = result.structured_content is result.meta is block.annotations is block.meta is None
+    return block.text if is_plain and type(block.text) is str and type(result.is_error) is bool else None
 
 
 def _checked_structure(result: ToolResult, check: Check | None) -> bytes | None:
