@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -30,3 +31,9 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_reference_is_up_to_date():
+    """If not, run docs/make_reference.py."""
+    reference = runpy.run_path(str(ROOT / "docs/make_reference.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == reference

@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import attrs
@@ -18,7 +19,7 @@ import pytest
 import sansio_mcp
 
 ROOT = Path(__file__).parent.parent
-NAMED_TUPLE = {"_replace", "_fields", "_field_defaults"}  # Public, despite their look.
+DOCUMENTED = {"_replace", "_fields", "_field_defaults", "_asdict", "_exit"}  # Public, despite their look.
 PINNED = Path(__file__).with_name("public_api.txt")
 
 
@@ -33,10 +34,18 @@ ADAPTERS = [name for name in SOURCE if name.startswith("sansio_mcp_adapters")]
 ENGINE = [name for name in SOURCE if name not in ADAPTERS]
 
 
-def imports(name):
+def at_run_time(node):
+    """Like `ast.walk`, without what only a type checker reads."""
+    yield node
+    is_for_checker = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in node.orelse if is_for_checker else ast.iter_child_nodes(node):
+        yield from at_run_time(child)
+
+
+def imports(name, walk=ast.walk):
     """Each (module, name) that a module imports, anywhere in it."""
     parts, tree = SOURCE[name]
-    for node in ast.walk(tree):
+    for node in walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name, None) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -60,26 +69,54 @@ def test_the_engine_imports_no_adapter_and_no_io():
     }
 
 
-def private_attributes(names, context):
-    nodes = (node for name in names for node in ast.walk(SOURCE[name][1]))
-    return {
-        node.attr
-        for node in nodes
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, context) and re.match("_[a-z]", node.attr)
-    }
+MAY_IMPORT = {
+    "_base": set(),
+    "_values": {"_base"},
+    "_wire": {"_base", "_values"},
+    "_server": {"_base", "_values", "_wire"},
+    "client": {"_base", "_values", "_wire"},
+    "testing": {"", "_base", "_values", "_wire", "_server", "client"},
+    "": {"_base", "_values", "_wire", "_server"},
+}
+
+
+def layer(module):
+    return [*module.split("."), ""][1]
+
+
+def test_imports_run_one_way():
+    edges = {(layer(name), layer(module)) for name in ENGINE for module, _ in imports(name) if module in ENGINE}
+    assert {("_server", "_wire"), ("client", "_wire"), ("_values", "_base")} <= edges
+    assert [(user, used) for user, used in edges if used != user and used not in MAY_IMPORT[user]] == []
+
+
+def reaches(tree):
+    """Each private attribute that is read, written or named on anything but the object itself."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            owner, name = node.value, node.attr
+        elif isinstance(node, ast.Call) and re.fullmatch("(get|set|has|del)attr", ast.unparse(node.func)):
+            owner, name = node.args[0], str(getattr(node.args[1], "value", ""))
+        else:
+            continue
+        if re.match("_[a-z]", name) and name not in DOCUMENTED and ast.unparse(owner) not in ("self", "cls", "super()"):
+            yield f"{ast.unparse(owner)}.{name}"
+
+
+@pytest.mark.parametrize("code", ["request._cancelled = True", "self._request._call", "getattr(request, '_call')"])
+def test_a_reach_is_found(code):
+    assert len(list(reaches(ast.parse(code)))) == 1
 
 
 def test_adapters_use_only_the_engines_public_names():
     used = {(module, each) for name in ADAPTERS for module, each in imports(name) if module in ENGINE}
-    assert used and used <= {("sansio_mcp", each) for each in [None, *sansio_mcp.__all__]}
-    nodes = [node for name in ADAPTERS for node in ast.walk(SOURCE[name][1])]
-    own = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
-    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    assert private_attributes(ADAPTERS, ast.Load) <= own | private_attributes(ADAPTERS, ast.Store) | NAMED_TUPLE
+    public = {(name, each) for name in ENGINE if "._" not in name for each in [None, *import_module(name).__all__]}
+    assert used and used <= public
+    assert [(name, each) for name in ADAPTERS for each in reaches(SOURCE[name][1])] == []
 
 
 def test_there_is_no_import_cycle():
-    graph = {name: {module for module, _ in imports(name) if module in SOURCE} for name in SOURCE}
+    graph = {name: {module for module, _ in imports(name, at_run_time) if module in SOURCE} for name in SOURCE}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCE)
 
 
@@ -103,10 +140,16 @@ def test_the_clock_loads_no_more_than_it_needs():
     os.close(write)
     with open(read) as report:
         loaded = set(report.read().split())
+    lazy = [
+        *(f"sansio_mcp._server.{name}" for name in ("rounds", "sealing", "observers", "wrapper")),
+        *(f"sansio_mcp._wire.{name}" for name in ("asking", "reading", "validation")),
+        *(f"sansio_mcp.{name}" for name in ("_values.questions", "_values.extensions", "_base.templates", "client")),
+        *(f"sansio_mcp_adapters.{name}" for name in ("client", "http", "toolbox", "tasks", "driver")),
+        *("jsonschema_rs", "asyncio", "trio", "logging", "hmac", "socket", "ssl", "subprocess"),
+    ]
     assert "sansio_mcp._server.protocol" in loaded
-    lazy = {f"sansio_mcp._{name}" for name in ("values.questions", "wire.asking", "server.sealing", "base.templates")}
-    assert lazy <= SOURCE.keys()
-    assert not loaded & {*lazy, "jsonschema_rs", "asyncio", "trio", "logging", "hmac", "socket", "ssl"}
+    assert [name for name in lazy if name not in SOURCE and not find_spec(name)] == []  # Or it could never fail.
+    assert loaded.isdisjoint(lazy)
 
 
 def public_objects():
@@ -116,16 +159,27 @@ def public_objects():
             for each in sorted(module.__all__):
                 yield f"{name}.{each}", (value := getattr(module, each))
                 if inspect.isclass(value):
-                    for member in sorted({*vars(value), *inspect.get_annotations(value)}):
-                        if not member.startswith("_"):
-                            yield f"{name}.{each}.{member}", getattr(value, member, None)
+                    for member in sorted({member for base in value.__mro__ for member in own_members(value, base)}):
+                        yield f"{name}.{each}.{member}", getattr(value, member, None)
 
 
-def describe(name, value):
-    """Names, kinds and defaults. Annotations print differently in each version of Python; mypy holds those."""
+def own_members(cls, base):
+    """A public base of the same module lists its members itself."""
+    is_listed_apart = base.__module__ == cls.__module__ and "._" not in base.__module__ and base.__name__[0] != "_"
+    if base is not cls and (is_listed_apart or not base.__module__.startswith("sansio_mcp")):
+        return []
+    return [each for each in [*vars(base), *inspect.get_annotations(base)] if not each.startswith("_")]
+
+
+def forms(name, value):
+    """How it is pinned today; and then each older form that it still serves, without its latest keyword options.
+
+    A form has names, kinds and defaults. Annotations print differently in each version of Python; mypy holds those.
+    """
     constructor = getattr(value, "__init__", None) if inspect.isclass(value) else value
     if not (inspect.isfunction(constructor) or inspect.ismethod(constructor)):
-        return name
+        yield name
+        return
     parameters = [
         each.replace(
             annotation=each.empty,
@@ -136,18 +190,32 @@ def describe(name, value):
         for each in inspect.signature(constructor).parameters.values()
         if each.name != "self"
     ]
-    return f"{'async ' * inspect.iscoroutinefunction(value)}{name}{inspect.Signature(parameters)}"
+    rest = [each for each in parameters if each.kind is each.VAR_KEYWORD]
+    named = parameters[: len(parameters) - len(rest)]
+    while True:
+        for ending in rest, []:
+            yield f"{'async ' * inspect.iscoroutinefunction(value)}{name}{inspect.Signature(named + ending)}"
+        if not named or named[-1].kind is not named[-1].KEYWORD_ONLY or named.pop().default is inspect.Parameter.empty:
+            return
 
 
 def public_api():
-    return [describe(name, value) for name, value in public_objects()]
+    return [next(forms(name, value)) for name, value in public_objects()]
 
 
 def test_the_public_api_is_as_pinned():
-    """After adding to it, run this file as a script. To remove or change a line breaks users."""
-    assert public_api() == PINNED.read_text().splitlines()
+    """After adding to it, run this file as a script. No line may ever leave the pinned file."""
+    pinned = set(PINNED.read_text().splitlines())
+    assert pinned - {form for name, value in public_objects() for form in forms(name, value)} == set()
+    assert set(public_api()) - pinned == set()
     assert dir(sansio_mcp) == sorted(sansio_mcp.__all__)
     assert not hasattr(sansio_mcp, "no_such_name")
+
+
+def test_public_classes_report_a_public_module():
+    classes = {name: value for name, value in public_objects() if inspect.isclass(value)}
+    assert classes["sansio_mcp.LocalProtocolError"].__module__ == "sansio_mcp"
+    assert [name for name, value in classes.items() if re.match(r"sansio_mcp.*\._", value.__module__)] == []
 
 
 def test_every_public_class_and_function_has_a_docstring():
@@ -202,4 +270,5 @@ def test_the_installed_package_runs_the_clock(source, tmp_path):
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(public_api()) + "\n")
+    lines = {*PINNED.read_text().splitlines(), *public_api()}
+    PINNED.write_text("".join(f"{each}\n" for each in sorted(lines, key=lambda each: each.removeprefix("async "))))

@@ -28,6 +28,7 @@ class _Named(Request):
 
     @property
     def arguments(self) -> Any:
+        """Each round of questions starts again from what the client sent."""
         return self._call.arguments
 
     @arguments.setter

@@ -44,7 +44,9 @@ def _only_text(result: ToolResult) -> str | None:
         or type(block := result.content[0]) is not TextContent
     ):
         return None
-    is_plain = result.structured_content is result.meta is block.annotations is block.meta is None
+    is_plain = (
+        result.structured_content is None and result.meta is None and block.annotations is None and block.meta is None
+    )
     return block.text if is_plain and type(block.text) is str and type(result.is_error) is bool else None
 
 
