@@ -12,7 +12,7 @@ from .._io.workers import Workers
 from .._jobs import QUESTION_TIMEOUT, Deadline, check_deadline
 from ._auth import Auth
 from ._sessions import Sessions
-from ._shares import Memory, Shares
+from ._shares import Shares
 
 STALL_TIMEOUT = 30
 
@@ -95,7 +95,7 @@ class Site:
         # A full server still reads a session's messages, which may be the answers or cancellations that free it.
         self.spare = Shares(settings.get("max_requests", 1024), "open requests")
         self.streams = Shares(settings.get("max_streams", 1024), "open streams")
-        self.memory = Memory(settings.get("max_held_bytes", 512 * 1024 * 1024), "bytes that open requests hold")
+        self.memory = Shares(settings.get("max_held_bytes", 512 * 1024 * 1024), "bytes that open requests hold")
         self._server = server
         origins = _names(settings.get("origins"), r"[a-z][\w+.-]*://[\w.:\[\]-]+", "https://app.example.com")
         self._origins = None if origins is None else frozenset(map(_without_default_port, origins))

@@ -16,7 +16,7 @@ from ._responses import Answered, Response
 from ._screen import Screen
 from ._sessions import Session
 from ._shares import Claim
-from ._states import ADMITTED, CLOSED, NEW, REFUSED, RESPONDED, STARTED, require
+from ._states import ADMITTED, ALLOWED, CLOSED, NEW, REFUSED, RESPONDED, STARTED, out_of_order
 
 
 class Exchange:
@@ -53,9 +53,14 @@ class Exchange:
         if not self._claim.take(places) and not (may_use_spare and self._claim.take(site.spare)):
             head.refuse(503, places.no_room)
 
+    def _require(self, step: str) -> None:
+        if self._state not in ALLOWED[step]:
+            raise out_of_order(step, self._state)
+
     def _begin(self, step: str) -> None:
         """Unless the step then moves it on, it stays refused: a binding that swallows `Answered` gets no further."""
-        require(step, self._state)
+        if self._state not in ALLOWED[step]:
+            raise out_of_order(step, self._state)
         self._state = REFUSED
 
     @property
@@ -119,12 +124,9 @@ class Exchange:
         self._body += data
         if len(self._body) > self.server.limits.message_bytes:
             raise Answered(self._head.too_large(self.server, bytes(self._body)))
-        self._hold(len(self._body))
-        self._state = ADMITTED
-
-    def _hold(self, weight: int) -> None:
-        if not self._claim.hold(weight):
+        if not self._claim.hold(len(self._body)):
             self._head.refuse(503, self._site.memory.no_room, body=bytes(self._body))
+        self._state = ADMITTED
 
     def refuse_body(self, status: int, why: str) -> NoReturn:
         """Refuses a body that cannot be read whole."""
@@ -141,7 +143,8 @@ class Exchange:
             peer = session.peer
         else:  # It ended while the body was on its way.
             head.refuse(404, NO_SESSION)
-        self._hold(server.limits.weigh(body))
+        if not self._claim.hold(server.limits.weigh(body)):
+            head.refuse(503, self._site.memory.no_room, body=body)
         self._body.clear()
         screen = self._screen = Screen(head, server, self._claim, peer, session)
         protocol = self._protocol = screen.protocol = Protocol(
@@ -167,7 +170,7 @@ class Exchange:
         On a stream of notices, `on_change` gets each change to send, on the announcing thread.
         In a session, `wake` is called when another exchange has given this one an event, or ended it.
         """
-        require("listen", self._state)
+        self._require("listen")
         self._wake = wake
         if self._claim.places is self._site.streams and self._site.changes and self._stop_listening is None:
             self._stop_listening = self._site.changes.listen(on_change)
@@ -187,7 +190,7 @@ class Exchange:
 
     def respond(self, messages: list[bytes], reply: Reply | None, *, is_last: bool) -> Response | None:
         """The response, given the first messages to send and the last `Reply` among them. None: not yet."""
-        require("respond", self._state)
+        self._require("respond")
         if (response := self._choose_response(messages, reply, is_last)) is not None:
             self._state = RESPONDED
         return response
@@ -230,7 +233,7 @@ class Exchange:
 
         It gives the start of an event stream, or None if this request cannot be answered with one.
         """
-        require("respond_early", self._state)
+        self._require("respond_early")
         can_stream = self._head.takes_events and self._site.can_stream
         if not can_stream or not self._screen.expects_reply or self._screen.new_session is not None:
             return None
@@ -239,7 +242,7 @@ class Exchange:
 
     def frame(self, messages: list[bytes]) -> bytes:
         """The next piece of a response that continues: these messages as events, or a comment if there are none."""
-        require("frame", self._state)
+        self._require("frame")
         return _responses.events(messages)
 
     # Endings

@@ -11,7 +11,7 @@ from sansio_mcp import REVISIONS, ErrorCode, RpcError, Server, encode_refusal
 from . import _auth, _headers, _responses
 from ._auth import Auth, Forbidden, Unauthorized
 from ._endpoint import Site
-from ._headers import EVENT_STREAM, JSON, Folded
+from ._headers import EVENT_STREAM, JSON
 from ._responses import Answered, Headers, Response
 
 STATELESS = frozenset(name for name, revision in REVISIONS.items() if revision.stateless)
@@ -32,7 +32,7 @@ class Head:
     def __init__(self, site: Site, method: str, headers: Mapping[str, str]) -> None:
         self.site = site
         self.method = method
-        self.headers = headers = headers if type(headers) is Folded else _headers.fold(headers.items())
+        self.headers = headers = _headers.folded(headers)
         self.stated_revision = stated = headers.get("mcp-protocol-version", "").strip() or None
         has_sessions = site.sessions is not None and stated not in STATELESS
         self.session_id = headers.get("mcp-session-id") if has_sessions else None
@@ -74,7 +74,7 @@ class Head:
     def check_post(self, server: Server) -> None:
         if not self.takes_json and not self.takes_events:
             self.refuse(406, f"Accept must allow {JSON} or {EVENT_STREAM}")
-        if _headers.media_type(self.headers.get("content-type", "")) != JSON:
+        if (content_type := self.headers.get("content-type", "")) != JSON and _headers.media_type(content_type) != JSON:
             self.refuse(415, f"Content-Type must be {JSON}")
         if self.headers.get("content-encoding", "identity").lower() != "identity":
             self.refuse(415, "The body must have no Content-Encoding")

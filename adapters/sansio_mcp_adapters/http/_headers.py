@@ -1,7 +1,7 @@
 """Reads a request's headers, and writes those of CORS."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 JSON, EVENT_STREAM = "application/json", "text/event-stream"
@@ -16,15 +16,16 @@ PREFLIGHT = [
 ]
 
 
-class Folded(dict[str, str]):
+def folded(headers: Mapping[str, str]) -> Mapping[str, str]:
+    # Joining the names is the quickest look at them all. It also refuses bytes, in which `Origin` would go unchecked.
+    is_lower_case = "".join(headers).islower()
+    return headers if is_lower_case and type(headers) is dict else fold(headers.items())
+
+
+def fold(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Headers by their names in lower case, with repeated ones joined."""
-
-
-def fold(pairs: Iterable[tuple[str, str]]) -> Folded:
-    headers = Folded()
+    headers: dict[str, str] = {}
     for name, value in pairs:
-        if not isinstance(name, str):  # Or `Origin` would not be found, and so not be checked.
-            raise TypeError(f"Headers are strings, not {name!r}. Decode them as Latin-1.")
         name = name.lower()
         if name in headers:  # RFC 9113, section 8.2.3: HTTP/2 splits cookies, which no comma may join.
             value = headers[name] + ("; " if name == "cookie" else ",") + value

@@ -44,10 +44,16 @@ def _name_member(server: Server, method: str) -> str | None:
 
 
 def _compare(headers: Mapping[str, str], header: str, value: Any, required: bool) -> str | None:
-    if (text := headers.get(header.lower())) is None:
+    if (said := headers.get(header.lower())) is None:
         return f"{header} is missing" if required and isinstance(value, str | int | float) else None
-    if (said := _decode(text, may_be_base64=header != "Mcp-Method")) is None:
-        return f"{header} holds a character that it may not, or broken base64"
+    said = said.strip(" \t")
+    if not said.isascii() or not said.replace("\t", " ").isprintable():
+        return f"{header} holds a character that it may not"
+    if said.startswith("=?base64?") and said[9:].endswith("?=") and header != "Mcp-Method":
+        try:
+            said = a2b_base64(said[9:-2], strict_mode=True).decode()
+        except ValueError:
+            return f"{header} holds broken base64"
     return None if said == value or _spells(said, value) else f"{header} does not match the body"
 
 
@@ -55,18 +61,6 @@ def _value_at(value: Any, path: tuple[str, ...]) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
-
-
-def _decode(text: str, *, may_be_base64: bool) -> str | None:
-    text = text.strip(" \t")
-    if not text.isascii() or not text.replace("\t", " ").isprintable():
-        return None
-    if may_be_base64 and text.startswith("=?base64?") and text[9:].endswith("?="):
-        try:
-            return a2b_base64(text[9:-2], strict_mode=True).decode()
-        except ValueError:
-            return None
-    return text
 
 
 def _spells(said: str, value: Any) -> bool:

@@ -27,15 +27,16 @@ class Screen:
         self._head, self._server, self._claim, self._peer, self._session = head, server, claim, peer, session
 
     def check_request(self, revision: str, method: str, params: Mapping[str, Any]) -> None:
-        self.revision = revision
+        is_batch, self.revision = self.revision is not None, revision
         site, server, stateless = self._head.site, self._server, revision in STATELESS
         is_request = not (server.extensions and _is_notification(server, method))
         self.expects_reply |= is_request
         if problem := _mirrors.request_mismatch(self._head.headers, server, method, params, stateless and is_request):
             self._reject(400, f"Header mismatch: {problem}", ErrorCode.HEADER_MISMATCH)
-        earlier_calls = self.protocol.in_flight + self.protocol.waiting if self.protocol else 0  # Of a batch.
-        if earlier_calls or self._claim.places is site.spare:
-            self._take(site.requests, earlier_calls + 1)
+        if is_batch and self.protocol is not None:
+            self._take(site.requests, self.protocol.in_flight + self.protocol.waiting + 1)
+        elif self._claim.places is site.spare:
+            self._take(site.requests, 1)
         if stateless:
             if method == "subscriptions/listen":
                 self._check_listen()
@@ -43,6 +44,8 @@ class Screen:
             self._make_room_in_session(site.sessions, method)
 
     def check_tool(self, tool: Tool, arguments: Any) -> None:
+        if not tool.header_parameters:
+            return
         if problem := _mirrors.arguments_mismatch(self._head.headers, tool, arguments, self.revision in STATELESS):
             self._reject(400, f"Header mismatch: {problem}", ErrorCode.HEADER_MISMATCH)
 

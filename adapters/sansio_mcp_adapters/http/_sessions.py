@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from sansio_mcp import Peer
 
-from ._shares import Claim, Memory, Shares
+from ._shares import Claim, Shares
 
 _KEPT_BYTES = 256 * 1024 * 1024  # Apart from the budget of requests, which idle sessions must not use up.
 
@@ -35,7 +35,7 @@ class Sessions:
 class SessionTable:
     def __init__(self, limit: int, idle_seconds: float, clock: Callable[[], float]) -> None:
         self.places = Shares(limit, "sessions")
-        self.memory = Memory(_KEPT_BYTES, "bytes that sessions keep")
+        self.memory = Shares(_KEPT_BYTES, "bytes that sessions keep")
         self.clock = clock
         self.by_id: OrderedDict[str, Session] = OrderedDict()  # Least recently used first.
         self._idle_seconds = idle_seconds

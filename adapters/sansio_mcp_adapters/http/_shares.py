@@ -14,7 +14,7 @@ class Shares:
     def __init__(self, limit: int, unit: str) -> None:
         self.no_room = f"The server is at its limit of {limit} {unit}, or this caller is at its share of that"
         self._limit = limit
-        self._used = 0
+        self.used = 0
         self._held: dict[str, int] = {}
         self._lock = threading.Lock()
 
@@ -22,10 +22,10 @@ class Shares:
         """Changes one holding of a caller's. False, and no change, if there is no room."""
         with self._lock:
             others = 0 if caller is None else self._held.get(caller, 0) - old
-            free = self._limit - (self._used - old + new)
+            free = self._limit - (self.used - old + new)
             if new > old and not force and (free < 0 or (others > 0 and others + new > _GREED * free)):
                 return False
-            self._used += new - old
+            self.used += new - old
             if caller is not None:
                 self._held[caller] = others + new
                 if not others + new:
@@ -33,23 +33,15 @@ class Shares:
             return True
 
 
-class Memory(Shares):
-    """Shares of a budget in bytes."""
-
-    def reweigh(self, caller: str | None, old: int, new: int, *, force: bool = False) -> bool:
-        old, new = (old if old > _ALLOWANCE else 0), (new if new > _ALLOWANCE else 0)
-        # A message that is heavier than the whole budget is served when it is alone, or it never could be.
-        return old == new or self.resize(caller, old, new, force=force or self._used == old)
-
-
 class Claim:
     """What one exchange or session holds: places of one kind, and memory."""
 
-    def __init__(self, memory: Memory, caller: str | None = None) -> None:
+    places: Shares | None = None
+    weight = 0
+    _count = _charged = 0
+
+    def __init__(self, memory: Shares, caller: str | None = None) -> None:
         self.caller = caller
-        self.places: Shares | None = None
-        self.weight = 0
-        self._count = 0
         self._memory = memory
 
     def take(self, places: Shares, count: int = 1) -> bool:
@@ -63,12 +55,19 @@ class Claim:
 
     def hold(self, weight: int, *, force: bool = False) -> bool:
         """Sets how much memory it holds. False, and no change, if there is no room."""
-        if has_room := self._memory.reweigh(self.caller, self.weight, weight, force=force):
-            self.weight = weight
-        return has_room
+        charge = weight if weight > _ALLOWANCE else 0
+        if charge != self._charged:
+            # A message that is heavier than the whole budget is served when it is alone, or it never could be.
+            is_alone = self._memory.used == self._charged
+            if not self._memory.resize(self.caller, self._charged, charge, force=force or is_alone):
+                return False
+            self._charged = charge
+        self.weight = weight
+        return True
 
     def release(self) -> None:
-        self.hold(0)
+        if self._charged:
+            self.hold(0)
         if self.places is not None:
             self.places.resize(self.caller, self._count, 0)
             self.places = None

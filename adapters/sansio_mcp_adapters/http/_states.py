@@ -11,7 +11,7 @@ REFUSED = "was refused: send the response of the Answered that was raised, and c
 CLOSED = "is closed: make a new Exchange for each request"
 
 # `client_left` and `close` are allowed in every state.
-_ALLOWED = {
+ALLOWED = {
     "admit": (NEW,),
     "deny": (NEW, ADMITTED, REFUSED),
     "receive": (ADMITTED,),
@@ -24,6 +24,5 @@ _ALLOWED = {
 }
 
 
-def require(method: str, state: str) -> None:
-    if state not in _ALLOWED[method]:
-        raise LocalProtocolError(f"{method}() is out of order. The exchange {state}.")
+def out_of_order(method: str, state: str) -> LocalProtocolError:
+    return LocalProtocolError(f"{method}() is out of order. The exchange {state}.")

@@ -58,7 +58,10 @@ class ASGIApp:
         """The ASGI 3 entry."""
         if scope["type"] != "http":
             return await self._not_http(scope, receive, send)
-        headers = fold([(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]])
+        pairs = list(scope["headers"])
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
+        if len(headers) < len(pairs):  # A name came twice.
+            headers = fold((name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs)
         self._open.add(connection := _Connection(receive, send))
         try:
             await drive_exchange(
@@ -122,7 +125,7 @@ class _Connection:
     async def begin(self, response: Response) -> None:
         headers = [(name.encode(), value.encode()) for name, value in response.headers]
         await self._send({"type": "http.response.start", "status": response.status, "headers": headers})
-        await self.write(response.body, response.continues)
+        await self._send({"type": "http.response.body", "body": response.body, "more_body": response.continues})
 
     def write(self, data: bytes, more: bool) -> Awaitable[None]:
         return self._send({"type": "http.response.body", "body": data, "more_body": more})

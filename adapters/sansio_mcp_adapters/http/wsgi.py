@@ -15,7 +15,6 @@ from sansio_mcp import Reply, Request, Server
 from .._io.files import READ_SIZE
 from .._io.interrupts import is_interruption
 from .._outbox import Outbox
-from ._headers import Folded
 from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["WSGIApp"]
@@ -79,12 +78,12 @@ def _start(response: Response, start_response: StartResponse) -> None:
     start_response(f"{response.status} {HTTPStatus(response.status).phrase}", response.headers)
 
 
-def _read_headers(environ: WSGIEnvironment) -> Folded:
-    return Folded(
-        (name.removeprefix("HTTP_").replace("_", "-").lower(), value)
+def _read_headers(environ: WSGIEnvironment) -> dict[str, str]:
+    return {
+        name.removeprefix("HTTP_").replace("_", "-").lower(): value
         for name, value in environ.items()
         if name.startswith("HTTP_") or (name in ("CONTENT_TYPE", "CONTENT_LENGTH") and value)
-    )
+    }
 
 
 def _read_body(exchange: Exchange, environ: WSGIEnvironment) -> None:

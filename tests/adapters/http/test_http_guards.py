@@ -37,7 +37,7 @@ def test_a_second_spelling_of_a_header_hides_nothing():
 
 
 def test_headers_of_bytes_are_not_overlooked():
-    with pytest.raises(TypeError, match="Decode them"):
+    with pytest.raises(TypeError, match="expected str"):
         Exchange(Endpoint(make_server()), "POST", "/mcp", {b"origin": b"https://other.example"})
 
 
