@@ -7,6 +7,7 @@ import asyncio
 import json
 import resource
 import sys
+from contextlib import closing
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "adapters" / "http"))
@@ -14,9 +15,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from web_live import Live
 from web_site import Site, make_server
-from web_wire import HANDSHAKE, LISTEN, call, initialize
+from web_wire import HANDSHAKE, LISTEN, call, initialize, request
 
-from sansio_mcp import Limits
+from sansio_mcp import Limits, ResourceTemplate
 from sansio_mcp_adapters.http import Sessions
 from sansio_mcp_adapters.http.asgi import ASGIApp
 
@@ -25,6 +26,9 @@ LARGEST = Limits().message_bytes - 1000
 
 
 class Waiting(Site):
+    def resource_templates(self):
+        return [ResourceTemplate("notes://today/{part}", "part")]
+
     async def call_tool(self, request, reporter, context):
         reporter.progress(1)
         await asyncio.Event().wait()
@@ -58,6 +62,18 @@ def fill(live, name, ask, *, stays_open=True):
     print(f"{count} {name}: {peak_of(live) / 1e6:.0f} MB", flush=True)
 
 
+def subscribe(live, sessions):
+    count = 0
+    for session in sessions:
+        for number in range(Limits().subscriptions):
+            ask = request("resources/subscribe", HANDSHAKE, uri=f"NOTES://today/{number}".ljust(8000, "x"))
+            with closing(session.open(ask)) as connection:
+                if connection.rest().status == 503:
+                    return print(f"{count} subscribed URIs: {peak_of(live) / 1e6:.0f} MB", flush=True)
+            count += 1
+    raise AssertionError("Sessions kept all that they were given.")
+
+
 def peak_of(live):
     status = dict(line.split(":", 1) for line in Path(f"/proc/{live.process.pid}/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024
@@ -69,9 +85,10 @@ def main():
     waiting = call("echo", "PADDING", progress=True)
     with Live("uvicorn web_budget:asgi --fd {} --log-level warning", Path(__file__).parent) as live:
         session = live.send(initialize()).headers["mcp-session-id"]
-        for size in 64_000, 300:
-            fill(live, f"sessions of {size} bytes", padded(opening, nested(size)), stays_open=False)
-        fill(live, "subscriptions", LISTEN)
+        subscribers = [live.session("/mcp") for _ in range(40)]
+        fill(live, "sessions", padded(opening, nested(64_000)), stays_open=False)
+        subscribe(live, subscribers)
+        fill(live, "streams", LISTEN)
         fill(live, "calls of nested arrays", padded(waiting, nested(LARGEST)))
         fill(live, "calls of wide text", padded(waiting, wide(LARGEST)))
         fill(live, "small calls", padded(waiting, nested(300)))
