@@ -1,5 +1,6 @@
 """Streamable HTTP as a WSGI app: `def` work only, and no sessions."""
 
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,8 +13,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from sansio_mcp import Reply, Request, Server
 
+from .._io import process
 from .._io.files import READ_SIZE
-from .._io.interrupts import is_interruption
+from .._io.interrupts import is_ctrl_c
 from .._outbox import Outbox
 from .rules import Answered, Endpoint, Exchange, Response, Settings
 
@@ -146,12 +148,19 @@ class _Answer:
         self._news.set()
 
     def _handle(self, request: Request, context: Any) -> Reply:
+        forks = process.forks
         try:
-            return self._exchange.server.handle(request, self._outbox.put, context)
-        except KeyboardInterrupt as error:
-            if is_interruption(error):
+            reply = self._exchange.server.handle(request, self._outbox.put, context)
+        except BaseException as error:
+            if forks != process.forks:
+                process.leave_forked_child(error)
+            # The server may be stopping its own thread. Ours must go on, or the response would never end.
+            if self._thread is None and (is_ctrl_c(error) or not isinstance(error, KeyboardInterrupt)):
                 raise
             return request.fail(error)
+        if forks != process.forks:
+            process.leave_forked_child(None)
+        return reply
 
     def _wait_for_response(self) -> Response:
         while True:
@@ -173,18 +182,15 @@ class _Answer:
         yield self.response.body
         is_last = False
         while not is_last:
-            try:
-                messages, is_last = self._take()
-            except BaseException:  # A signal is ending the process, which must not wait for the work.
-                self._thread = None
-                raise
+            messages, is_last = self._take()
             yield self._exchange.frame(messages)
 
     def close(self) -> None:
         try:
             with self._outbox.lock:
                 self._exchange.client_left()
-            if self._thread is not None:
+            is_exiting = isinstance(sys.exception(), KeyboardInterrupt | SystemExit)  # Then work must not hold it up.
+            if self._thread is not None and not is_exiting:
                 self._thread.join()  # So that the server's own count of busy threads bounds ours.
         finally:
             self._exchange.close()

@@ -5,10 +5,12 @@ import gc
 import io
 import threading
 import weakref
+from contextlib import closing
 from contextvars import ContextVar
 
 import anyio
 import pytest
+from greenlet import GreenletExit
 from starlette.middleware.base import BaseHTTPMiddleware
 from web_memory import Gateway, body_of, environ_of, from_asgi, scope_of, through_asgi, through_wsgi
 from web_site import AUTH, MAX_BODY, PATIENCE, AsyncSite, Site, Unusual, is_marked, make_server, mark
@@ -226,6 +228,23 @@ def test_a_stream_may_be_closed_without_being_read(key):
     app(environ_of(call("hold", key, progress=True)), lambda *head: None).close()
     assert is_marked(f"{key} cancelled")
     assert through_wsgi(app, ECHO).text == "hi"
+
+
+def test_a_signal_that_lands_in_the_servers_own_code_does_not_wait_for_the_work(key):
+    body = WSGIApp(make_server())(environ_of(call("hang", key, progress=True)), lambda *head: None)
+    with pytest.raises(SystemExit), closing(body):
+        next(iter(body))
+        raise SystemExit
+    assert not is_marked(f"{key} cancelled")
+    mark(f"{key} released")
+
+
+def test_a_call_whose_own_thread_is_told_to_stop_is_still_answered():
+    class Stopping(Site):
+        def call_tool(self, request, reporter, context):
+            raise GreenletExit
+
+    assert through_wsgi(WSGIApp(make_server(Stopping)), call("echo", progress=True)).refusal == (200, -32603)
 
 
 def test_start_response_may_raise(key):

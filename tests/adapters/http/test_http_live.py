@@ -267,6 +267,12 @@ def test_so_is_a_failure_on_the_event_loop(live_asgi, how):
     assert SECRET in live_asgi.new_log()
 
 
+@pytest.mark.parametrize(("ending", "status"), [("exit", "3"), ("return", "0")])
+@pytest.mark.parametrize("progress", [False, True])
+def test_a_forked_child_does_not_go_on_serving(live, ending, status, progress):
+    assert live.send(call("fork", ending, progress=progress)).text == status
+
+
 def test_a_tool_that_hangs_keeps_its_place_until_it_ends(live, key):
     admitted(live, call("hang", key, progress=True), "/single").close()
     assert live.send(ECHO).text == "hi"

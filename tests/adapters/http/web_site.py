@@ -89,6 +89,12 @@ class Site(Catalog):
                 return (
                     InputRequired({"it": WORD}, state=said) if len(said) < 3 else ToolResult.structured({"said": said})
                 )
+            case "fork":
+                if (child := os.fork()) == 0:
+                    if text == "exit":
+                        raise SystemExit(3)
+                else:
+                    text = str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
             case "mark":
                 mark(text)
             case "await":
@@ -162,6 +168,7 @@ AUTH = Auth(
 )
 NAMES = ["echo", "whoami", "count", "log", "hold", "flood", "hang", "fail", "interview", "mark", "await", "announce"]
 TOOLS = [Tool(name, None, {"type": "object"}) for name in NAMES]
+TOOLS.append(Tool("fork", None, {"type": "object"}))
 TOOLS.append(Tool("route", None, {"type": "object", "properties": MIRRORED}))
 
 
