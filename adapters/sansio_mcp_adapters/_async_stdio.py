@@ -2,7 +2,7 @@
 
 import os
 import stat
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import BinaryIO, Unpack
 
@@ -33,8 +33,10 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
 
     async def read_when_ready() -> bytes:
         while True:
-            with suppress(BlockingIOError):  # One socket may be both streams, and then neither blocks.
+            try:
                 return await next_read()
+            except BlockingIOError:  # One socket may be both streams, and then neither blocks.
+                continue
 
     async def write_when_ready(data: bytes) -> None:
         while data := data[output.write(data) or 0 :]:
@@ -53,6 +55,7 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
         if polls_output := _can_poll(output):
             stack.callback(os.set_blocking, output.fileno(), os.get_blocking(output.fileno()))
             os.set_blocking(output.fileno(), False)
+            stream.write_now = output.write
         if polls_input := _can_poll(input):
             next_read = stack.enter_context(runtime.reading(input.fileno(), partial(read_some, input)))
         receive = read_when_ready if polls_input else read_in_thread

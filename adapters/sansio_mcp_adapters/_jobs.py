@@ -40,6 +40,8 @@ class Jobs:
     """What the requests in `running` hold."""
     due = inf
     """No timer runs out before this time."""
+    has_news = False
+    """Whether `events` should be called again without waiting."""
     has_input_ended = False
     missed_deadline = False
 
@@ -47,8 +49,8 @@ class Jobs:
         self, protocol: Protocol, wake: Callable[[], object], deadline: Deadline, question_timeout: float
     ) -> None:
         self.outbox = Outbox(protocol, wake)
-        self.running: dict[Request, None] = {}
-        """Work that was cancelled counts until it has unwound."""
+        self.running: dict[Request, int] = {}
+        """Each with the bytes that it holds. Work that was cancelled counts until it has unwound."""
         self._protocol = protocol
         self._wake = wake
         self._deadline = deadline
@@ -59,6 +61,7 @@ class Jobs:
 
     def events(self, now: float, must_pause: Callable[[], bool] | None = None) -> Iterator[Request | RequestCancelled]:
         """Work to start, and running work to stop. The engine's own replies go to the outbox."""
+        self.has_news = False
         if now >= self.due:
             self._expire(now)
         events = self._protocol.events()
@@ -75,8 +78,8 @@ class Jobs:
     def _note(self, event: object, now: float) -> Request | RequestCancelled | None:
         if isinstance(event, Request):
             self._timers.pop(event, None)
-            self.running[event] = None
-            self.held_bytes += getattr(event, "held_bytes", 0)
+            self.running[event] = held_bytes = event.held_bytes
+            self.held_bytes += held_bytes
             return event if self._deadline is None or self._start_deadline(event, now) else None
         if isinstance(event, Reply):
             if event.request is not None:
@@ -95,10 +98,10 @@ class Jobs:
         self.outbox.put(notification)
 
     def seconds_to_wait(self, now: float) -> float | None:
-        return None if self.due == inf else max(self.due - now, 0)
+        return 0 if self.has_news else None if self.due == inf else max(self.due - now, 0)
 
     def finish(self, request: Request, reply: Reply | None) -> None:
-        """Takes the end of a request's work, from any thread. Call `events` afterwards."""
+        """Takes the end of a request's work, from any thread."""
         with self.outbox.lock:
             if request not in self.running:
                 raise ValueError(f"{request!r} is not running. Finish each request that events() yields once.")
@@ -106,12 +109,12 @@ class Jobs:
                 self._protocol.cancel(request)
             else:
                 self.outbox.put(reply)
-            del self.running[request]
-            self.held_bytes -= getattr(request, "held_bytes", 0)
+            self.held_bytes -= self.running.pop(request)
+            self._timers.pop(request, None)
             if self._protocol.awaits_answers(request):
                 self._timers[request], self.due = None, -inf
-            else:
-                self._timers.pop(request, None)
+            elif reply is None or self.outbox.last_reply is not reply:
+                self.has_news = True  # A reply that wrote nothing may have made an event instead, as `lists` does.
         self._wake()
 
     def close(self) -> None:

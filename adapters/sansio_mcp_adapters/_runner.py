@@ -136,11 +136,15 @@ class Runner:
         finally:
             if forks != process.forks:
                 process.leave_forked_child(None)
-            del self._calls[request]
-            self._source.finish(request, reply)
-            if self._call_ended is not None:
-                self._call_ended.set()
-        self.advance()
+            self._finish(request, reply)
+        if self._source.seconds_to_wait(self.runtime.now()) == 0:
+            self.advance()
+
+    def _finish(self, request: Request, reply: Reply | None) -> None:
+        del self._calls[request]
+        self._source.finish(request, reply)
+        if self._call_ended is not None:
+            self._call_ended.set()
 
     async def close(self) -> None:
         """Cancels the work that is left, and gives it time to leave its scope, even if this task is cancelled."""

@@ -1,9 +1,10 @@
 """A pump under asyncio or trio, with one task that reads for it and one that writes."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
-from sansio_mcp import Server
+from sansio_mcp import Reply, Request, Server
 
 from ._io.files import note_failure
 from ._io.runtime import Runtime, Signal
@@ -15,6 +16,11 @@ _OPTIONS = "context", "caller", "changes", "workers", "grace", "patience", "ques
 
 
 class Stream(Runner):
+    write_now: Callable[[bytes], int | None] | None = None
+    """If the transport has one: a write that never waits, and says how many bytes it took."""
+
+    _is_writing = False
+
     def __init__(self, runtime: Runtime, server: Server, whole_messages: bool, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - _OPTIONS:
             known = ", ".join(_OPTIONS)
@@ -23,7 +29,8 @@ class Stream(Runner):
         if not isinstance(workers := options.pop("workers", None), Workers | None):
             raise TypeError(f"workers= takes a sansio_mcp_adapters.Workers, not {workers!r}.")
         self._may_read, self._may_write, self._done = Signal(runtime), Signal(runtime), Signal(runtime)
-        self._pump = Pump(server, wake=self._may_write.post, whole_messages=whole_messages, **options)
+        wake = partial(runtime.call_soon, self._wake_writer)
+        self._pump = Pump(server, wake=wake, whole_messages=whole_messages, **options)
         super().__init__(runtime, server, self._pump, options.get("context"), workers, options.get("caller"))
 
     async def serve(self, receive: Callable[[], Awaitable[Any]], send: Callable[[bytes], Awaitable[object]]) -> None:
@@ -39,6 +46,7 @@ class Stream(Runner):
 
     def stop(self) -> None:
         """Has `serve` cancel all work and return."""
+        self._pump.close()
         self._done.set()
 
     def advance(self) -> None:
@@ -61,19 +69,42 @@ class Stream(Runner):
             self._pump.end_input()
             self.advance()
 
+    def _wake_writer(self) -> None:
+        if not self._is_writing:
+            self._may_write.set()
+
     async def _write(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         pump = self._pump
         try:
             while True:
                 await self._may_write.wait()
+                self._is_writing = True
                 while data := pump.output():
                     await send(data)
                     pump.written(len(data))
                     if not pump.wants_input:  # It may have been waiting for the peer, to read on or to end.
                         self.advance()
+                self._is_writing = False
                 if pump.is_done:
                     return
         except Exception as error:
             note_failure(error, "writing")
         finally:  # `send` may also raise a cancellation of its own.
             self.stop()
+
+    def _finish(self, request: Request, reply: Reply | None) -> None:
+        """A reply that has no others to wait for is written at once. A turn of the loop costs a sixth of a call."""
+        pump = self._pump
+        if self.write_now is None or self._is_writing or len(self._calls) > 1 or not pump.wants_input:
+            return super()._finish(request, reply)
+        self._is_writing = True
+        super()._finish(request, reply)
+        self._is_writing = False
+        try:
+            if data := pump.output():
+                pump.written(self.write_now(data) or 0)
+        except OSError as error:
+            note_failure(error, "writing")
+            self.stop()
+        if pump.output():
+            self._may_write.set()

@@ -53,7 +53,6 @@ class Pump:
 
         self._unwritten: deque[bytes] = deque()  # Taken from the outbox. The first is written as far as `_offset`.
         self._offset = 0
-        self._has_news = False  # Something has happened since `events` last ran.
         self._is_paused = False  # The engine may hold input that is not yet events.
         self._is_refusing = False  # The patience ran out, so events are taken until one more request is admitted.
         self._takes_input = self._takes_output = True
@@ -76,13 +75,13 @@ class Pump:
                 else:
                     self._protocol.receive_bytes(data)
                     self._takes_input = bool(data)
-            self._is_paused = self._has_news = True
+            self._is_paused = self._jobs.has_news = True
 
     def end_input(self) -> None:
         """Says that nothing more will arrive. Work that was accepted has `grace` seconds to finish."""
         with self._outbox.lock:
             self._protocol.receive_bytes(b"")
-        self._takes_input, self._has_news = False, True
+        self._takes_input, self._jobs.has_news = False, True
 
     # Work
 
@@ -92,7 +91,6 @@ class Pump:
         Take them all. `now` is in seconds, from any clock that does not go back. Every request must end in one
         call of `finish` or `run`, even if it is cancelled.
         """
-        self._has_news = False
         if now >= self._patience_ends:
             self._is_refusing, self._patience_ends = True, inf
         if now >= self._grace_ends:
@@ -130,7 +128,7 @@ class Pump:
             self._patience_ends = min(self._patience_ends, now + self._patience)
         if self._jobs.has_input_ended:
             with self._outbox.lock:  # Work that has just ended on another thread may have made another event.
-                is_idle = not (self._jobs.running or self._has_news or self._is_paused)
+                is_idle = not (self._jobs.running or self._jobs.has_news or self._is_paused)
             if is_idle or self._is_closed:
                 self._close_protocol()
             else:
@@ -156,8 +154,8 @@ class Pump:
     def finish(self, request: Request, reply: Reply | None = None) -> None:
         """Says that a request's work has ended. Without a reply, the request is left unanswered, as if cancelled."""
         with self._outbox.lock:
-            self._has_news = True
-            self._patience_ends = inf
+            if self._is_paused or not self._takes_input:
+                self._jobs.has_news, self._patience_ends = True, inf
             self._jobs.finish(request, reply)
 
     # Output
@@ -170,7 +168,7 @@ class Pump:
         if not self._unwritten:
             if self._outbox.is_empty or not (messages := self._outbox.take()) or not self._takes_output:
                 return b""
-            self._has_news |= self._is_paused
+            self._jobs.has_news |= self._is_paused
             self._unwritten += messages if self._whole_messages else [b"\n".join([*messages, b""])]
         data = self._unwritten[0]
         return data if self._whole_messages else data[self._offset : self._offset + READ_SIZE]
@@ -183,13 +181,13 @@ class Pump:
                 self._unwritten.popleft()
                 self._offset = 0
             if self._is_closed:
-                self._stall_ends, self._has_news = inf, True
+                self._stall_ends, self._jobs.has_news = inf, True
 
     # Time and endings
 
     def seconds_to_wait(self, now: float) -> float | None:
         """How long the loop may wait before the next turn. None: until the stream is ready or `wake` is called."""
-        if self._has_news:
+        if self._jobs.has_news:
             return 0
         due = min(self._jobs.due, self._patience_ends, self._grace_ends, self._stall_ends)
         return None if due == inf else max(due - now, 0)
@@ -203,7 +201,7 @@ class Pump:
         """Ends the stream at once, as after a failed write. Take `events` once more, for the work to stop."""
         self._close_protocol()
         self._drop_output()
-        self._has_news = True
+        self._jobs.has_news = True
 
     def _close_protocol(self) -> None:
         if not self._is_closed:

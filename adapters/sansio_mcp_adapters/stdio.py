@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from time import monotonic
 from typing import IO, TYPE_CHECKING, Any
 
-from sansio_mcp import Event, Notification, Protocol, Reply, Request, Server
+from sansio_mcp import Event, Notification, Protocol, Reply, Request, RequestCancelled, Server
 
 from ._io import process
 from ._io.files import claim_standard_streams, has_input, note_failure, read_some, write_all
@@ -61,7 +61,7 @@ class _Stream:
         self.notices = Outbox(protocol, self._start_announcer)
         self._server, self._protocol = server, protocol
         self._input, self._output = input, output
-        self._closed = self._input_ended = False
+        self._closed = self._input_ended = self._has_notices = False
         self._received: list[bytes] = []  # Since the engine last ran out of events.
         self._taken_early: deque[Event] = deque()
         self._using_protocol = self.notices.lock
@@ -69,10 +69,26 @@ class _Stream:
         self._announcer_waits = threading.Lock()
 
     def run(self, context: Any) -> None:
-        while not (self._input_ended or self._closed):
-            self._received.clear()
-            self._read()
-            self._answer(context)
+        events, taken_early = self._protocol.events(), self._taken_early
+        while not self._closed:
+            with self._using_protocol:
+                event = taken_early.popleft() if taken_early else next(events, None)
+            if event is None:
+                if self._input_ended:
+                    break
+                self._received.clear()
+                self._read()
+                events = self._protocol.events()
+            elif isinstance(event, Request):
+                began, forks = monotonic(), process.forks
+                reply = self._server.handle(event, self.send, context)
+                if forks != process.forks:
+                    process.leave_forked_child(None)
+                if monotonic() - began > _QUICK_SECONDS:
+                    self._look_for_cancellation(event)
+                self.send(reply)
+            elif isinstance(event, Reply):
+                self.send(event)
         with self._writing:  # The announcer must not be left half-way through a line.
             self.send(None)
             self.close()
@@ -88,24 +104,6 @@ class _Stream:
         with self._using_protocol:
             self._protocol.receive_bytes(data)
 
-    def _answer(self, context: Any) -> None:
-        events, taken_early = self._protocol.events(), self._taken_early
-        while True:
-            with self._using_protocol:
-                event = taken_early.popleft() if taken_early else next(events, None)
-            if event is None:
-                return
-            if isinstance(event, Reply):
-                self.send(event)
-            elif isinstance(event, Request) and not event.cancelled:
-                began, forks = monotonic(), process.forks
-                reply = self._server.handle(event, self.send, context)
-                if forks != process.forks:
-                    process.leave_forked_child(None)
-                if monotonic() - began > _QUICK_SECONDS:
-                    self._look_for_cancellation(event)
-                self.send(reply)
-
     def _look_for_cancellation(self, request: Request) -> None:
         """Hosts drop the connection over a reply to a call that they have cancelled."""
         received, protocol, limits = self._received, self._protocol, self._server.limits
@@ -117,17 +115,22 @@ class _Stream:
         with self._using_protocol:
             events = protocol.events()
             while not request.cancelled and max(protocol.in_flight, len(self._taken_early)) < limits.in_flight:
-                if getattr(protocol, "held_bytes", 0) * 2 > limits.held_bytes:
+                if protocol.held_bytes * 2 > limits.held_bytes:
                     return
                 if (event := next(events, None)) is None:
                     del received[:-1]  # The last may end in the first part of a cancellation.
                     return
+                if isinstance(event, RequestCancelled) and event.request in self._taken_early:
+                    self._taken_early.remove(event.request)
                 self._taken_early.append(event)
 
     def send(self, outgoing: Reply | Notification | None) -> None:
         with self._writing:
             with self._using_protocol:
-                messages = [] if self.notices.is_empty else self.notices.take()
+                messages = []
+                if self._has_notices:
+                    self._has_notices = False
+                    messages = self.notices.take()
                 if outgoing is not None:
                     messages += self._protocol.send_messages(outgoing)
             try:
@@ -152,6 +155,7 @@ class _Stream:
 
     def _start_announcer(self) -> None:
         """Whoever announces must not wait for this stream's peer, so a thread of the stream's own writes."""
+        self._has_notices = True
         if self._announcer_waits.acquire(blocking=False):
             threading.Thread(target=self._announce, name="sansio-mcp changes", daemon=True).start()
 

@@ -8,7 +8,8 @@ from sansio_mcp_adapters import stdio
 
 class Clock(Application):
     def tools(self):
-        return [Tool("now", "Returns the current UTC time.", {"type": "object", "additionalProperties": False})]
+        no_arguments = {"type": "object", "properties": {}, "additionalProperties": False}
+        return [Tool("now", "Returns the current UTC time.", no_arguments)]
 
     def call_tool(self, request, reporter, context):
         return ToolResult.text(datetime.now(UTC).isoformat())

@@ -9,9 +9,12 @@ import time
 from itertools import count
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[1] / "adapters" / "streams"))
 
-from stream_rig import call, cancel, child, initialize, line, ping
+from stream_rig import child, progress
+
+from conversation import call, cancel, initialize, line, ping
 
 GROUPS_A_ROUND = 24  # Small enough for a pipe to hold, so that one thread can write and then read.
 GROWTH_MB = 3
@@ -23,9 +26,9 @@ def group(ids, concurrent):
     kind = "async_" if concurrent else ""
     for message in (
         ping,
-        lambda id: call(id, "echo", text="x" * 100),
-        lambda id: call(id, f"{kind}echo", text="é", progress=True),
-        lambda id: call(id, "steps", progress=True, count=3),
+        lambda id: call(id, "echo", {"text": "x" * 100}),
+        lambda id: call(id, f"{kind}echo", {"text": "é"}, _meta=progress(id)),
+        lambda id: call(id, "steps", {"count": 3}, _meta=progress(id)),
         lambda id: call(id, f"no such tool {id}"),
         lambda id: call(id, "ask"),
         lambda id: line(id=id, method="resources/templates/list"),
@@ -41,12 +44,12 @@ def group(ids, concurrent):
 
 def costly_group(ids, concurrent):
     """Those that cost a traceback or a thread, and so come once a round."""
-    yield call(id := next(ids), "async_raise" if concurrent else "raise", error="ValueError"), id
+    yield call(id := next(ids), "async_raise" if concurrent else "raise", {"error": "ValueError"}), id
     yield call(id := next(ids), "announce"), id
     if concurrent:  # Each is cancelled when its progress shows that it runs.
         for name in "wait", "async_wait":
             id = f"doomed {next(ids)}"
-            yield call(id, name, progress=True), id
+            yield call(id, name, _meta=progress(id)), id
 
 
 def play_round(wire, ids, concurrent):

@@ -49,11 +49,10 @@ def has_input(file: Any) -> bool:
 
 def write_all(file: Any, data: bytes) -> None:
     rest: bytes | memoryview = data
-    while rest:
-        written = file.write(rest)
+    while (written := file.write(rest)) != len(rest):
         if written is None or written < 1:
             raise OSError(f"The write cannot advance: it returned {written!r}")
-        rest = memoryview(rest)[written:] if written < len(rest) else b""
+        rest = memoryview(rest)[written:]
     file.flush()
 
 

@@ -1,21 +1,25 @@
-"""Checks that an adapter for a stream of lines does its duties. It needs no test framework and no event loop."""
+"""Checks that an adapter for a stream does its duties. It needs no test framework and no event loop."""
 
-import socket
 from collections.abc import Callable, Collection, Mapping
-from inspect import iscoroutinefunction
+from functools import partial
+from inspect import iscoroutinefunction, signature
 from types import MappingProxyType
+from warnings import warn
 
 from attrs import frozen
 
-from sansio_mcp import Server
-
-from ._duties import CHECKS
+from .._jobs import QUESTION_TIMEOUT
+from ._duties import CHECKS, ONE_THREAD_CHECKS
+from ._specimen import Specimen
 from ._trial import Broken, Trial
 
 __all__ = ["DUTIES", "Breach", "check"]
 
 DUTIES: Mapping[int, str] = MappingProxyType({number: duty for number, (duty, _) in CHECKS.items()})
 """What an adapter must do, by number."""
+
+_NEED_OPTIONS = {12, 13, 14}
+_SHORT_QUESTION_TIMEOUT = 0.05
 
 
 @frozen
@@ -32,24 +36,49 @@ class Breach:
 
 
 def check(
-    serve: Callable[[Server, socket.socket], object], *, skip: Collection[int] = (), timeout: float = 20
+    serve: Callable[..., object],
+    *,
+    skip: Collection[int] = (),
+    timeout: float = 20,
+    whole_messages: bool = False,
+    one_thread: bool = False,
 ) -> list[Breach]:
     """Tries each duty on a new stream, and returns those that were broken.
 
-    `serve(server, connection)` runs the adapter on a connected socket, and returns when the stream is over.
-    It is called in a daemon thread, and the server's work methods are plain `def`s. An adapter that runs one
-    call at a time passes `skip=[11]`. No duty is tried for longer than `timeout` seconds.
+    `serve(server, connection, **options)` runs the adapter on a connected socket, and returns when the stream is
+    over. It is called in a daemon thread, and the server's work methods are plain `def`s. The options are `changes`
+    and `question_timeout`. If `serve` does not take them, duties 12 to 14 are not tried, and a warning says so.
+
+    With `whole_messages`, the connection is no socket: it has `receive()` and `send(message)`, and `receive_async`
+    and `send_async`. With `one_thread`, no tool blocks, for a loop that runs tools on its own thread. An adapter
+    that reads nothing while a call runs passes `skip=[11]`. No duty is tried for longer than `timeout` seconds.
     """
     if unknown := set(skip) - DUTIES.keys():
         raise ValueError(f"skip takes numbers of duties, from 1 to {len(DUTIES)}, not {unknown}.")
     if iscoroutinefunction(serve):
         raise TypeError("serve must be a plain function. Start the event loop inside it, as with asyncio.run(...).")
+    numbers = DUTIES.keys() - set(skip)
+    takes_options = _takes_options(serve)
+    if not takes_options and (untried := numbers & _NEED_OPTIONS):
+        warn(f"Duties {sorted(untried)} were not tried. Let serve take **options, or skip them.", stacklevel=2)
+        numbers -= untried
     breaches = []
-    for number, (_, try_duty) in CHECKS.items():
-        if number not in skip:
-            try:
-                with Trial(serve, timeout) as trial:
-                    try_duty(trial)
-            except Broken as broken:
-                breaches.append(Breach(number, str(broken)))
+    for number in sorted(numbers):
+        specimen = Specimen(finds_lists_as_work=number == 14)
+        question_timeout = _SHORT_QUESTION_TIMEOUT if number == 12 else QUESTION_TIMEOUT
+        options = {"changes": specimen.changes, "question_timeout": question_timeout} if takes_options else {}
+        try_duty = ONE_THREAD_CHECKS.get(number) if one_thread else None
+        try:
+            with Trial(partial(serve, **options), specimen, timeout, whole_messages) as trial:
+                (try_duty or CHECKS[number][1])(trial)
+        except Broken as broken:
+            breaches.append(Breach(number, str(broken)))
     return breaches
+
+
+def _takes_options(serve: Callable[..., object]) -> bool:
+    try:
+        signature(serve).bind("server", "connection", changes=None, question_timeout=None)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -13,9 +13,11 @@ from typing import Any, Self
 from sansio_mcp import Server
 
 from .._io.files import READ_SIZE
+from ._messages import Messages
 from ._specimen import Specimen
 
 Message = dict[str, Any]
+Serve = Callable[[Server, Any], object]
 
 
 class Broken(Exception):
@@ -42,11 +44,13 @@ class _Connection(socket.socket):
 
 
 class Trial:
-    def __init__(self, serve: Callable[[Server, socket.socket], object], timeout: float) -> None:
-        self.specimen = Specimen()
+    def __init__(self, serve: Serve, specimen: Specimen, timeout: float, whole_messages: bool) -> None:
+        self.specimen = specimen
         self._socket, theirs = socket.socketpair()
         self._socket.setblocking(False)
         self.connection = _Connection(fileno=theirs.detach())
+        self.sent_lines = threading.Event()
+        self._messages = Messages(self.connection, self.sent_lines.set) if whole_messages else None
         self._deadline = monotonic() + timeout
         self._unsent = bytearray()
         self._unfinished = bytearray()
@@ -66,9 +70,9 @@ class Trial:
         if failure is not None:
             raise Broken(f"the adapter raised {failure!r}")
 
-    def _run(self, serve: Callable[[Server, socket.socket], object]) -> None:
+    def _run(self, serve: Serve) -> None:
         try:
-            serve(self.specimen.server, self.connection)
+            serve(self.specimen.server, self._messages or self.connection)
         except BaseException as error:
             self._failure = error
         with suppress(OSError):  # The adapter may have closed it, or may still hold a copy.

@@ -3,12 +3,14 @@
 import contextvars
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections import deque
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 from sansio_mcp import (
     Catalog,
@@ -23,6 +25,7 @@ from sansio_mcp import (
     ToolResult,
 )
 from sansio_mcp_adapters import Changes
+from sansio_mcp_adapters._io import process
 
 SECRET = "hunter2"
 VARIABLE = contextvars.ContextVar("variable", default="unset")
@@ -62,8 +65,8 @@ class Lab(Catalog):
         self.gate = threading.Event()
         self.changes = Changes()
 
-    def server(self, in_flight=1024, **settings):
-        limits = Limits(in_flight=in_flight)
+    def server(self, in_flight=1024, held_bytes=256 << 20, **settings):
+        limits = Limits(in_flight=in_flight, held_bytes=held_bytes)
         return Server(ServerInfo("lab", "1"), self, capabilities=CAPABILITIES, limits=limits, **settings)
 
     @contextmanager
@@ -164,6 +167,38 @@ class Lab(Catalog):
         child = [sys.executable, "-S", "-c", "import sys; print('child read', len(sys.stdin.read()))"]
         subprocess.run(child, check=True)
 
+    def do_until_file(self, request, reporter, context, path):
+        """Until this file exists. It writes nothing meanwhile, and takes long enough to be worth cancelling."""
+        reporter.progress(1)
+        time.sleep(0.005)
+        while not os.path.exists(path):
+            time.sleep(0.002)
+
+    def do_fork(self, request, reporter, context, status=None):
+        if (child := os.fork()) == 0:
+            return None if status is None else sys.exit(status)
+        return str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+    async def do_async_fork(self, request, reporter, context, status=None):
+        return self.do_fork(request, reporter, context, status)
+
+    def do_terminate_a_fork(self, request, reporter, context):
+        if (child := os.fork()) == 0:
+            signal.raise_signal(signal.SIGTERM)
+        return str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+    def do_babble(self, request, reporter, context):
+        reporter.progress(1)
+        while True:
+            print("babble" * 100)
+            print("babble" * 100, file=sys.stderr)
+
+    def do_shrug_off(self, request, reporter, context):
+        while True:
+            with suppress(BaseException):
+                reporter.progress(1)
+                time.sleep(60)
+
     def do_awkward(self, request, reporter, context, surrogate=False):
         return "\ud800" if surrogate else "é\u2028\u2029\x85\r\n"
 
@@ -188,6 +223,11 @@ def main(adapter, options="{}"):
     server = lab.server(scope=lab.scope if options.pop("scope", False) else None)
     if options.pop("forgetful", False):
         lab.journal = deque(maxlen=0)
+    if options.pop("loud", False):
+        lab.journal = SimpleNamespace(append=lambda entry: print(entry, file=sys.stderr))
+    if options.pop("own_handler", False):
+        signal.signal(signal.SIGTERM, lambda *details: os.write(2, b"handled\n"))
+    process.TERMINATION_SECONDS = options.pop("termination_seconds", process.TERMINATION_SECONDS)
     if options.pop("print_first", False):
         print("buffered before serving")
     try:

@@ -16,6 +16,7 @@ import pytest
 import stream_lab
 import trio
 
+from conversation import call, ping
 from sansio_mcp_adapters import asyncio as asyncio_adapter
 from sansio_mcp_adapters import stdio
 from sansio_mcp_adapters import trio as trio_adapter
@@ -29,27 +30,9 @@ INTERNAL_ERROR = {"code": -32603, "message": "Internal error"}
 FOR_EVER = 1000  # Seconds that no test waits for.
 
 
-def line(**members):
-    return json.dumps({"jsonrpc": "2.0", **members}).encode() + b"\n"
-
-
-def ping(id):
-    return line(id=id, method="ping")
-
-
-def call(id, name, *, progress=False, **arguments):
-    meta = {"progressToken": id} if progress else {}
-    return line(id=id, method="tools/call", params={"name": name, "arguments": arguments, "_meta": meta})
-
-
-def cancel(id):
-    return line(method="notifications/cancelled", params={"requestId": id})
-
-
-def initialize(id="hello"):
-    client = {"name": "rig", "version": "1"}
-    params = {"protocolVersion": "2025-06-18", "capabilities": {"roots": {}}, "clientInfo": client}
-    return line(id=id, method="initialize", params=params)
+def progress(token):
+    """The `_meta` of a request that asks for progress."""
+    return {"progressToken": token}
 
 
 def text(reply):

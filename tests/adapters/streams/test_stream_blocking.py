@@ -6,8 +6,9 @@ import os
 
 import pytest
 from stream_lab import Lab
-from stream_rig import call, ping, text
+from stream_rig import progress, text
 
+from conversation import call, ping
 from sansio_mcp import Application, Server, ServerInfo
 from sansio_mcp_adapters import stdio
 
@@ -45,12 +46,12 @@ def messages(output):
 
 @pytest.mark.parametrize("longest", [1, 7])
 def test_short_writes_are_continued(lab, longest):
-    data = call(1, "steps", progress=True, count=3) + call(2, "echo", text="é" * 50) + ping(3)
+    data = call(1, "steps", {"count": 3}, _meta=progress(1)) + call(2, "echo", {"text": "é" * 50}) + ping(3)
     assert serve(lab.server(), data, Output(then=longest)).data == serve(lab.server(), data).data
 
 
 def test_progress_goes_before_its_reply(lab):
-    *reports, reply = messages(serve(lab.server(), call(1, "steps", progress=True, count=3)))
+    *reports, reply = messages(serve(lab.server(), call(1, "steps", {"count": 3}, _meta=progress(1))))
     assert [each["params"]["progress"] for each in reports] == [0, 1, 2]
     assert reply["id"] == 1
 
@@ -60,7 +61,7 @@ FAILURES = [0, None, -1, BrokenPipeError(), OSError("No space"), ValueError("Clo
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
 def test_after_a_failed_write_nothing_is_written_or_run(lab, failure, caplog):
-    output = serve(lab.server(), ping(1) + call(2, "steps", count=1) + ping(3), Output(5, failure))
+    output = serve(lab.server(), ping(1) + call(2, "steps", {"count": 1}) + ping(3), Output(5, failure))
     assert output.writes == 2
     assert lab.journal == []
     assert caplog.messages == ([] if isinstance(failure, BrokenPipeError) else ["Failed while writing"])
@@ -68,7 +69,7 @@ def test_after_a_failed_write_nothing_is_written_or_run(lab, failure, caplog):
 
 @pytest.mark.parametrize("failure", FAILURES, ids=repr)
 def test_a_failed_progress_write_is_a_cancellation_and_no_failure_of_the_tool(lab, failure, caplog):
-    output = serve(lab.server(scope=lab.scope), call(1, "steps", progress=True, count=5), Output(failure))
+    output = serve(lab.server(scope=lab.scope), call(1, "steps", {"count": 5}, _meta=progress(1)), Output(failure))
     assert output.writes == 1
     assert lab.journal == ["stepped, cancelled: True", "rolled back"]
     assert not any("handling" in message for message in caplog.messages)
@@ -88,7 +89,7 @@ def test_nothing_follows_a_line_that_ctrl_c_cut_even_if_the_tool_goes_on():
             with pytest.raises(KeyboardInterrupt):
                 reporter.progress(1)
 
-    assert serve(Stubborn().server(), call(1, "shrug", progress=True), Output(KeyboardInterrupt())).data == b'{"j'
+    assert serve(Stubborn().server(), call(1, "shrug", _meta=progress(1)), Output(KeyboardInterrupt())).data == b'{"j'
 
 
 def test_reads_are_bounded(lab):
@@ -98,7 +99,7 @@ def test_reads_are_bounded(lab):
             return super().read1(size)
 
     sizes, output = set(), Output()
-    stdio.serve(lab.server(), input=Input(call(1, "echo", text="x" * 200_000)), output=output)
+    stdio.serve(lab.server(), input=Input(call(1, "echo", {"text": "x" * 200_000})), output=output)
     assert sizes == {64 * 1024}
     assert text(messages(output)[0]) == "x" * 200_000
 

@@ -13,13 +13,9 @@ from stream_rig import (
     FOR_EVER,
     INTERNAL_ERROR,
     attended,
-    call,
-    cancel,
     each_kind,
     each_runtime,
-    initialize,
-    line,
-    ping,
+    progress,
     run,
     serve_async,
     serve_socket,
@@ -28,6 +24,7 @@ from stream_rig import (
     until,
 )
 
+from conversation import call, cancel, initialize, line, ping
 from sansio_mcp_adapters import Workers
 from sansio_mcp_adapters._io import workers
 
@@ -63,8 +60,8 @@ def test_replies_leave_as_they_finish(adapter, lab, kind):
 
 def test_lines_from_many_threads_are_whole_and_each_calls_are_in_order(adapter, lab):
     with served(adapter, lab.server()) as wire:
-        wire.send(*(call(id, "steps", progress=True, count=100) for id in range(20)))
-        wire.send(*(call(f"big {id}", "echo", text=str(id), times=100_000) for id in range(10)))
+        wire.send(*(call(id, "steps", {"count": 100}, _meta=progress(id)) for id in range(20)))
+        wire.send(*(call(f"big {id}", "echo", {"text": str(id), "times": 100_000}) for id in range(10)))
         seen = {id: [] for id in range(20)}
         for message in (wire.read() for _ in range(20 * 101 + 10)):
             if "method" in message:
@@ -106,18 +103,18 @@ def test_idle_workers_end_and_others_take_their_place(adapter, lab, monkeypatch)
     with served(adapter, lab.server(), workers=Workers(1)) as wire:
         worker = json.loads(text(wire.ask(call(1, "where"))))["thread"]
         until(lambda: worker not in {each.ident for each in threading.enumerate()})
-        assert text(wire.ask(call(2, "echo", text="again"))) == "again"
+        assert text(wire.ask(call(2, "echo", {"text": "again"}))) == "again"
 
 
 @each_kind
 @each_scope
 def test_a_cancellation_stops_the_work_unwinds_the_scope_and_silences_the_call(adapter, lab, kind, scope, caplog):
     with served(adapter, lab.server(scope=scope(lab))) as wire:
-        assert wire.ask(call(1, f"{kind}wait", progress=True))["params"]["progress"] == 1
+        assert wire.ask(call(1, f"{kind}wait", _meta=progress(1)))["params"]["progress"] == 1
         wire.send(cancel(1))
         until(lambda: len(lab.journal) == 3)
         assert lab.journal == ["1 began", "1 cancelled", "rolled back"]
-        assert text(wire.ask(call(1, f"{kind}echo", text="its id is free"))) == "its id is free"
+        assert text(wire.ask(call(1, f"{kind}echo", {"text": "its id is free"}))) == "its id is free"
         wire.end()
         assert wire.rest() == []
     assert caplog.messages == []
@@ -126,7 +123,7 @@ def test_a_cancellation_stops_the_work_unwinds_the_scope_and_silences_the_call(a
 @each_scope
 def test_a_scope_is_not_left_while_its_method_runs_in_a_thread(adapter, lab, scope):
     with served(adapter, lab.server(scope=scope(lab))) as wire:
-        wire.ask(call(1, "stick", progress=True))
+        wire.ask(call(1, "stick", _meta=progress(1)))
         wire.send(cancel(1))
         for _ in range(10):
             wire.assert_quiet()
@@ -143,7 +140,7 @@ def test_an_async_scope_is_not_left_when_its_stuck_thread_is_abandoned(adapter, 
         return list(lab.journal)
 
     with attended(lambda connection: run(adapter, lambda: serve(connection))) as wire:
-        wire.ask(call(1, "stick", progress=True))
+        wire.ask(call(1, "stick", _meta=progress(1)))
     assert wire.served.result() == ["1 began"]
     assert "its async scope was not left" in caplog.text
 
@@ -156,7 +153,7 @@ def test_a_deadline_in_the_scope_fails_a_def_once_its_thread_is_done(adapter, la
             yield context
 
     with served(adapter, lab.server(scope=scope), context=(deadlines := [])) as wire:
-        wire.ask(call(1, "stick", progress=True))
+        wire.ask(call(1, "stick", _meta=progress(1)))
         token, deadline = deadlines[0]
         anyio.from_thread.run_sync(setattr, deadline, "deadline", 0, token=token)
         for _ in range(10):
@@ -165,7 +162,7 @@ def test_a_deadline_in_the_scope_fails_a_def_once_its_thread_is_done(adapter, la
         lab.gate.set()
         assert wire.read()["error"] == INTERNAL_ERROR
         assert lab.journal == ["1 began", "1 ended", "rolled back"]
-        assert text(wire.ask(call(2, "echo", text="unharmed"))) == "unharmed"
+        assert text(wire.ask(call(2, "echo", {"text": "unharmed"}))) == "unharmed"
 
 
 @pytest.mark.parametrize("has_passed", [False, True], ids=["before its deadline", "after it"])
@@ -177,7 +174,7 @@ def test_serving_ends_well_with_a_thread_stuck_inside_a_cancel_scope(adapter, la
             yield context
 
     with served(adapter, lab.server(scope=scope), context=(deadlines := []), grace=0) as wire:
-        wire.ask(call(1, "stick", progress=True))
+        wire.ask(call(1, "stick", _meta=progress(1)))
         if has_passed:
             token, deadline = deadlines[0]
             anyio.from_thread.run_sync(deadline.cancel, token=token)
@@ -273,7 +270,7 @@ def test_accepted_work_is_finished_after_the_end_of_input(adapter, lab, kind):
 @each_kind
 def test_work_that_outlasts_the_grace_time_is_cancelled(adapter, lab, kind):
     with served(adapter, lab.server(scope=lab.scope), grace=0.01) as wire:
-        wire.ask(call(1, f"{kind}wait", progress=True))
+        wire.ask(call(1, f"{kind}wait", _meta=progress(1)))
         wire.end()
         assert wire.rest() == []
     until(lambda: lab.journal == ["1 began", "1 cancelled", "rolled back"])
@@ -301,5 +298,5 @@ def test_a_call_that_takes_a_while_to_unwind_is_waited_for(adapter):
 
     lab = Tidy()
     with served(adapter, lab.server(), grace=0) as wire:
-        wire.ask(call(1, "async_tidy", progress=True))
+        wire.ask(call(1, "async_tidy", _meta=progress(1)))
     assert lab.journal == ["1 began", "1 cancelled", "tidied"]

@@ -5,8 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 from stream_lab import Lab
-from stream_rig import call, each_adapter, in_thread, initialize, line, served, until
+from stream_rig import each_adapter, in_thread, served, until
 
+from conversation import call, initialize, line
 from sansio_mcp import ListChanged, ResourceUpdated
 from sansio_mcp_adapters import Changes
 

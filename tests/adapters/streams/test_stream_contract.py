@@ -1,29 +1,60 @@
 """The contract kit passes our adapters, and names the duty that a broken one breaks."""
 
 import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
-from stream_rig import each_adapter, serve_socket
+from stream_rig import each_adapter, each_runtime, run, serve_socket
 
 from sansio_mcp import Protocol, Reply, Request
 from sansio_mcp_adapters import contract
+from sansio_mcp_adapters.driver import drive
 
-ONE_AT_A_TIME = [11]
+ONE_AT_A_TIME = [11, 12, 13]  # With no thread and no clock.
 
 
 @each_adapter
 def test_our_adapters_do_every_duty(adapter):
-    def serve(server, connection):
-        serve_socket(adapter, server, connection, **({} if adapter == "stdio" else {"patience": 2}))
+    def serve(server, connection, changes, **options):
+        options = {} if adapter == "stdio" else {"patience": 1, **options}
+        serve_socket(adapter, server, connection, changes=changes, **options)
 
-    assert contract.check(serve, skip=ONE_AT_A_TIME if adapter == "stdio" else ()) == []
+    assert contract.check(serve, skip=[11, 12] if adapter == "stdio" else ()) == []
+
+
+def drive_messages(adapter, whole_messages):
+    def serve(server, connection, **options):
+        receive, send = connection.receive_async, connection.send_async
+        run(adapter, partial(drive, server, receive, send, whole_messages=whole_messages, patience=1, **options))
+
+    return serve
+
+
+@each_runtime
+def test_drive_does_every_duty_on_whole_messages(adapter):
+    assert contract.check(drive_messages(adapter, True), whole_messages=True) == []
+
+
+def test_lines_on_a_transport_of_whole_messages_are_found():
+    class SendsLines(Plain):
+        def run(self):
+            while (message := self.connection.receive()) is not None:
+                self.protocol.receive_message(message)
+                self.answer()
+
+        def write(self, data):
+            self.connection.send(data)
+
+    (breach,) = contract.check(SendsLines, skip=all_but(4), whole_messages=True)
+    assert "sent lines where the transport takes one message" in breach.evidence
+    assert contract.check(drive_messages("asyncio", False), skip=all_but(2), whole_messages=True, timeout=0.3)
 
 
 class Plain:
     """The least adapter that is right. Each subclass spoils one thing."""
 
-    def __init__(self, server, connection):
+    def __init__(self, server, connection, **options):
         self.server, self.connection, self.protocol = server, connection, Protocol(server)
         self.failed = False
         self.run()
@@ -41,6 +72,9 @@ class Plain:
 
     def take(self, data):
         self.protocol.receive_bytes(data)
+        self.answer()
+
+    def answer(self):
         for event in self.protocol.events():
             if isinstance(event, Reply):
                 self.send(event)
@@ -142,6 +176,11 @@ class RaisesIntoTheTool(Plain):
         self.send(self.server.handle(request, lambda report: self.write(self.protocol.send(report))))
 
 
+class AnswersFromThreads(Plain):
+    def handle(self, request):
+        threading.Thread(target=super().handle, args=[request], daemon=True).start()
+
+
 class Crashes(Plain):
     def read(self):
         raise RuntimeError("Oops")
@@ -167,17 +206,33 @@ def test_a_plain_loop_does_every_duty_of_its_kind():
     ],
 )
 def test_a_broken_adapter_breaks_its_own_duty_and_no_other(adapter, duty, evidence):
-    (breach,) = contract.check(adapter, skip=[6, 7, *ONE_AT_A_TIME])  # Those two always take their time.
+    (breach,) = contract.check(adapter, skip=[6, 7, 14, *ONE_AT_A_TIME])  # The first two always take their time.
     assert breach.duty == duty
     assert evidence in breach.evidence
     assert str(breach).startswith(f"Duty {duty}: {contract.DUTIES[duty]}")
 
 
 @pytest.mark.parametrize(
-    ("adapter", "duty"), [(SendsOnlyReplies, 3), (DropsPartialWrites, 4), (WritesOncePerRead, 5), (Plain, 11)]
+    ("adapter", "duty"),
+    [(SendsOnlyReplies, 3), (DropsPartialWrites, 4), (WritesOncePerRead, 5), (Plain, 11), (Plain, 12), (Plain, 13)],
 )
 def test_an_adapter_that_falls_silent_is_given_up_on(adapter, duty):
     assert [breach.duty for breach in contract.check(adapter, skip=all_but(duty), timeout=0.3)] == [duty]
+
+
+def test_an_adapter_that_takes_no_events_after_a_reply_is_found():
+    tries = (contract.check(AnswersFromThreads, skip=all_but(14), timeout=0.3) for _ in range(20))
+    assert [breach.duty for breach in next(filter(None, tries))] == [14]
+
+
+@pytest.mark.parametrize(("adapter", "duty"), [(SendsOnlyReplies, 3), (LosesTheLastAnswers, 9), (Plain, 13)])
+def test_the_checks_for_one_thread_can_fail_too(adapter, duty):
+    assert [each.duty for each in contract.check(adapter, skip=all_but(duty), one_thread=True, timeout=0.3)] == [duty]
+
+
+def test_a_serve_that_takes_no_options_is_told_which_duties_were_not_tried():
+    with pytest.warns(UserWarning, match=r"Duties \[12, 13, 14\] were not tried"):
+        assert contract.check(lambda server, connection: Plain(server, connection), skip=[6, 7, 11]) == []
 
 
 def test_a_dropped_partial_write_is_blamed_on_no_other_duty():
@@ -206,11 +261,11 @@ def test_an_async_serve_is_refused_at_once():
 
 
 def test_only_duties_can_be_skipped():
-    with pytest.raises(ValueError, match="numbers of duties, from 1 to 11"):
-        contract.check(Plain, skip=[12])
+    with pytest.raises(ValueError, match="numbers of duties, from 1 to 14"):
+        contract.check(Plain, skip=[15])
 
 
 def test_the_manual_numbers_the_duties_as_the_kit_does():
-    manual = (Path(__file__).parents[3] / "docs" / "adapters.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "contract.md").read_text()
     for number, duty in contract.DUTIES.items():
         assert f"\n{number}. **{duty}**" in manual

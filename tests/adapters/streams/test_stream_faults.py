@@ -9,19 +9,18 @@ from stream_lab import SECRET, Lab, make_error
 from stream_rig import (
     FOR_EVER,
     INTERNAL_ERROR,
-    call,
     each_adapter,
     each_kind,
     each_runtime,
     in_thread,
-    initialize,
-    line,
-    ping,
+    progress,
     served,
     tcp_pair,
     text,
     until,
 )
+
+from conversation import call, initialize, line, ping
 
 ERRORS = [
     *("ValueError", "BrokenPipeError", "TimeoutError", "StopIteration"),
@@ -31,7 +30,7 @@ ERRORS = [
 
 def assert_contained(wire, request, caplog):
     caplog.clear()
-    wire.send(request, call("next", "echo", text="unharmed"))
+    wire.send(request, call("next", "echo", {"text": "unharmed"}))
     replies = wire.replies(2)
     assert replies[1] == {"jsonrpc": "2.0", "id": 1, "error": INTERNAL_ERROR}
     assert text(replies["next"]) == "unharmed"
@@ -43,7 +42,7 @@ def assert_contained(wire, request, caplog):
 def test_whatever_a_def_raises_costs_one_request(adapter, lab, scoped, caplog):
     with served(adapter, lab.server(scope=lab.scope if scoped else None)) as wire:
         for error in ERRORS:
-            assert_contained(wire, call(1, "raise", error=error), caplog)
+            assert_contained(wire, call(1, "raise", {"error": error}), caplog)
     assert lab.journal.count("rolled back") == (len(ERRORS) if scoped else 0)
 
 
@@ -52,7 +51,7 @@ def test_whatever_an_async_def_raises_costs_one_request(adapter, lab, caplog):
     with served(adapter, lab.server()) as wire:
         wire.send(call("bystander", "async_wait"))
         for error in ERRORS:
-            assert_contained(wire, call(1, "async_raise", error=error), caplog)
+            assert_contained(wire, call(1, "async_raise", {"error": error}), caplog)
         lab.gate.set()
         assert "result" in wire.read()
 
@@ -60,7 +59,7 @@ def test_whatever_an_async_def_raises_costs_one_request(adapter, lab, caplog):
 @each_runtime
 def test_a_keyboard_interrupt_in_a_worker_thread_is_no_ctrl_c(adapter, lab, caplog):
     with served(adapter, lab.server()) as wire:
-        assert_contained(wire, call(1, "raise", error="KeyboardInterrupt"), caplog)
+        assert_contained(wire, call(1, "raise", {"error": "KeyboardInterrupt"}), caplog)
 
 
 @each_adapter
@@ -89,15 +88,18 @@ def test_a_scope_that_raises_costs_one_request(adapter, lab, kind, step, caplog)
 
     with served(adapter, lab.server(scope=scope)) as wire:
         for error in ERRORS:
-            assert_contained(wire, call(1, f"{kind}echo", text=error), caplog)
+            assert_contained(wire, call(1, f"{kind}echo", {"text": error}), caplog)
 
 
 @each_runtime
 @each_kind
 def test_a_tool_that_hangs_holds_up_no_other(adapter, lab, kind):
     with served(adapter, lab.server()) as wire:
-        wire.ask(call(1, "async_wait" if kind else "stick", progress=True))
-        assert [text(wire.ask(call(2, name, text=name))) for name in ("echo", "async_echo")] == ["echo", "async_echo"]
+        wire.ask(call(1, "async_wait" if kind else "stick", _meta=progress(1)))
+        assert [text(wire.ask(call(2, name, {"text": name}))) for name in ("echo", "async_echo")] == [
+            "echo",
+            "async_echo",
+        ]
         lab.gate.set()
         assert wire.read()["id"] == 1
 
@@ -120,13 +122,13 @@ def before_reading_a_reply(wire, lab):
 
 
 def during_a_call(wire, lab):
-    wire.send(call(1, "wait", progress=True))
+    wire.send(call(1, "wait", _meta=progress(1)))
     until(lambda: lab.journal)
     return [1]
 
 
 def within_a_reply(wire, lab):
-    wire.send(call(1, "echo", text="x", times=8_000_000))  # More than TCP's buffers hold.
+    wire.send(call(1, "echo", {"text": "x", "times": 8_000_000}))  # More than TCP's buffers hold.
     assert wire.reader.peek(1)
     return [1]
 
@@ -178,7 +180,7 @@ def test_a_peer_that_stalls_holds_up_no_other_stream_and_loses_nothing(adapter, 
     server = lab.server()
     with patiently(adapter, server) as stalled, patiently(adapter, server) as lively:
         owed = step(stalled, lab)
-        assert text(lively.ask(call(1, "echo", text="lively"))) == "lively"
+        assert text(lively.ask(call(1, "echo", {"text": "lively"}))) == "lively"
         lab.gate.set()
         reading = in_thread(stalled.rest)
         stalled.end()
@@ -189,7 +191,7 @@ def test_a_peer_that_stalls_holds_up_no_other_stream_and_loses_nothing(adapter, 
 def test_a_peer_that_ends_only_its_reading_has_its_call_cancelled(adapter, lab, caplog):
     with served(adapter, lab.server(scope=lab.scope)) as wire:
         wire.socket.shutdown(socket.SHUT_RD)
-        wire.send(call(1, "wait", progress=True))
+        wire.send(call(1, "wait", _meta=progress(1)))
         wire.served.result(60)
     until(lambda: lab.journal == ["1 began", "1 cancelled", "rolled back"])
     assert caplog.messages == []

@@ -14,18 +14,17 @@ from stream_rig import (
     FOR_EVER,
     INTERNAL_ERROR,
     SocketWire,
-    call,
     child,
     each_adapter,
     each_runtime,
     in_thread,
-    initialize,
-    line,
     needs_proc,
-    ping,
+    progress,
     text,
     until,
 )
+
+from conversation import call, initialize, line, ping
 
 
 def ending(wire):
@@ -57,7 +56,7 @@ def test_what_hosts_send_and_what_they_can_take(adapter):
     discovery = {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}
     discovery["io.modelcontextprotocol/clientCapabilities"] = {}
     with child(adapter) as wire:
-        wire.send(line(id=1, method="server/discover", params={"_meta": discovery}), initialize(2))
+        wire.send(line(id=1, method="server/discover", params={"_meta": discovery}), initialize())
         assert "2026-07-28" in wire.read()["result"]["supportedVersions"]
         assert wire.read()["result"]["protocolVersion"] == "2025-06-18"
 
@@ -70,7 +69,7 @@ def test_what_hosts_send_and_what_they_can_take(adapter):
         assert raw.splitlines() == [raw.removesuffix("\n")]  # It cuts at CR, U+2028, U+2029 and U+0085.
         assert text(json.loads(raw)) == "é\u2028\u2029\x85\r\n"
 
-        assert wire.ask(call(5, "awkward", surrogate=True))["error"] == INTERNAL_ERROR
+        assert wire.ask(call(5, "awkward", {"surrogate": True}))["error"] == INTERNAL_ERROR
         wire.end()
         assert "surrogate" in ending(wire)[1]
 
@@ -78,7 +77,7 @@ def test_what_hosts_send_and_what_they_can_take(adapter):
 @each_adapter
 def test_files_serve_as_stdin_and_stdout(adapter, tmp_path):
     requests, replies = tmp_path / "requests", tmp_path / "replies"
-    requests.write_bytes(b"".join(call(id, "echo", text=str(id)) for id in range(2000)).rstrip())
+    requests.write_bytes(b"".join(call(id, "echo", {"text": str(id)}) for id in range(2000)).rstrip())
     with (
         requests.open("rb") as stdin,
         replies.open("wb") as stdout,
@@ -94,7 +93,7 @@ def test_a_terminal_is_told_what_the_server_waits_for(adapter):
     master, terminal = pty.openpty()
     with open(master, "wb", 0) as keyboard, open(terminal, "rb") as stdin, child(adapter, stdin=stdin) as wire:
         assert b"waiting for JSON-RPC messages on stdin" in wire.process.stderr.readline()
-        keyboard.write(call(1, "echo", text="typed"))
+        keyboard.write(call(1, "echo", {"text": "typed"}))
         assert text(wire.read()) == "typed"
         keyboard.write(b"\x04")
         assert ending(wire) == (0, "after serving\n")
@@ -106,7 +105,7 @@ def test_one_socket_that_does_not_block_serves_as_both_streams(adapter):
     theirs.setblocking(False)
     with theirs, SocketWire(ours) as wire, child(adapter, stdin=theirs, stdout=theirs) as started:
         theirs.close()
-        assert text(wire.ask(call(1, "echo", text="x", times=2_000_000))) == "x" * 2_000_000
+        assert text(wire.ask(call(1, "echo", {"text": "x", "times": 2_000_000}))) == "x" * 2_000_000
         wire.assert_quiet()
         wire.end()
         assert ending(started) == (0, "after serving\n")
@@ -129,14 +128,14 @@ def test_a_pipe_that_is_stderr_too_is_left_blocking(adapter):
 def test_a_closed_pipe_is_a_quiet_end(adapter):
     with child(adapter) as wire:
         wire.reader.close()
-        wire.send(call(1, "wait", progress=True))
+        wire.send(call(1, "wait", _meta=progress(1)))
         assert ending(wire) == (0, "after serving\n")
 
 
 @each_runtime
 def test_the_process_exits_after_the_grace_time_with_work_stuck(adapter):
     with child(adapter, {"grace": 0.05}) as wire:
-        wire.send(call(1, "stick", progress=True), call(2, "async_wait", progress=True))
+        wire.send(call(1, "stick", _meta=progress(1)), call(2, "async_wait", _meta=progress(2)))
         assert {wire.read()["params"]["progressToken"] for _ in range(2)} == {1, 2}
         wire.send(ping(3))
         wire.end()
@@ -147,7 +146,7 @@ def test_the_process_exits_after_the_grace_time_with_work_stuck(adapter):
 @each_adapter
 def test_ctrl_c_unwinds_the_scope_and_reaches_the_caller(adapter):
     with child(adapter, {"scope": True}) as wire:
-        wire.ask(call(1, "wait", progress=True))
+        wire.ask(call(1, "wait", _meta=progress(1)))
         wire.process.send_signal(signal.SIGINT)
         assert wire.rest() == []
         status, errors = ending(wire)
@@ -159,7 +158,7 @@ def test_ctrl_c_unwinds_the_scope_and_reaches_the_caller(adapter):
 @each_runtime
 def test_ctrl_c_that_lands_in_a_tool_is_not_the_tools_failure(adapter):
     with child(adapter) as wire:
-        wire.ask(call(1, "async_spin", progress=True))
+        wire.ask(call(1, "async_spin", _meta=progress(1)))
         wire.process.send_signal(signal.SIGINT)
         assert wire.rest() == []
         assert ending(wire) == (1, "Interrupted: []\n")
@@ -168,7 +167,7 @@ def test_ctrl_c_that_lands_in_a_tool_is_not_the_tools_failure(adapter):
 @each_adapter
 def test_ctrl_c_ends_a_server_whose_reader_has_stalled(adapter):
     with child(adapter) as wire:
-        wire.send(call(1, "echo", text="x", times=2_000_000))
+        wire.send(call(1, "echo", {"text": "x", "times": 2_000_000}))
         assert wire.reader.read(1) == b"{"
         wire.process.send_signal(signal.SIGINT)
         assert ending(wire) == (1, "Interrupted: []\n")
@@ -177,7 +176,7 @@ def test_ctrl_c_ends_a_server_whose_reader_has_stalled(adapter):
 @each_adapter
 def test_sigterm_ends_the_process_whatever_is_stuck(adapter):
     with child(adapter) as wire:
-        wire.ask(call(1, "stick", progress=True))
+        wire.ask(call(1, "stick", _meta=progress(1)))
         wire.process.terminate()
         assert wire.rest() == []
         assert ending(wire) == (-signal.SIGTERM, "")
@@ -198,7 +197,7 @@ def test_a_line_of_200_mb_costs_one_error_and_little_memory(adapter):
 @each_adapter
 @pytest.mark.timeout(900)  # It is all computing, so a busy machine makes it many times longer.
 def test_100_000_piped_calls_are_all_answered_in_flat_memory_though_the_reader_stalls(adapter):
-    request = call(0, "echo" if adapter == "stdio" else "async_echo", text="x" * 200).replace(b": 0", b": %d", 1)
+    request = call(0, "echo" if adapter == "stdio" else "async_echo", {"text": "x" * 200}).replace(b": 0", b": %d", 1)
     with child(adapter, {"patience": FOR_EVER}) as wire:
         before, stdin = wire.usage(), wire.process.stdin.fileno()
         unsent = memoryview(b"".join(request % id for id in range(100_000)))
@@ -225,14 +224,15 @@ def test_100_000_piped_calls_are_all_answered_in_flat_memory_though_the_reader_s
 
 SERVE_THEN_FORK = """
 import os, signal, sys
-sys.path.insert(0, sys.argv[2])
+sys.path[:0] = [sys.argv[2], os.path.join(sys.argv[2], "..", "..")]
+from conversation import call
 from stream_lab import Lab
-from stream_rig import call, served, text, until
+from stream_rig import served, text, until
 from sansio_mcp_adapters._io.workers import SHARED_WORKERS
 
 def echo(words):
     with served(sys.argv[1], Lab().server()) as wire:
-        print(text(wire.ask(call(1, "echo", text=words))), flush=True)
+        print(text(wire.ask(call(1, "echo", {"text": words}))), flush=True)
 
 echo("in the parent")
 until(lambda: SHARED_WORKERS._idle)

@@ -15,17 +15,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from stream_lab import nap
-from stream_rig import (
-    FOR_EVER,
-    SocketWire,
-    call,
-    each_runtime,
-    in_thread,
-    ping,
-    run,
-    text,
-)
+from stream_rig import FOR_EVER, SocketWire, each_runtime, in_thread, progress, run, text
 
+from conversation import call, ping
 from sansio_mcp_adapters import Workers
 from sansio_mcp_adapters import asyncio as asyncio_adapter
 from sansio_mcp_adapters import trio as trio_adapter
@@ -67,7 +59,7 @@ def test_one_loop_serves_many_sockets_each_with_its_context(adapter, lab, family
             wires.append(wire := SocketWire(socket.socket(family)))
             wire.socket.connect(listener.getsockname())
             assert json.loads(text(wire.ask(call(1, "where"))))["context"] == context
-            wire.send(call(2, "echo", text="x", times=8_000_000))  # Left unread: the next must not wait for it.
+            wire.send(call(2, "echo", {"text": "x", "times": 8_000_000}))  # Left unread: the next must not wait for it.
         for wire in wires:
             with wire:
                 assert len(text(wire.read())) == 8_000_000
@@ -77,7 +69,7 @@ def test_one_loop_serves_many_sockets_each_with_its_context(adapter, lab, family
 @each_runtime
 def test_a_childs_pipes_are_served(adapter, lab):
     client = "import sys; print(sys.argv[1], end='', flush=True); sys.exit(len(input()) < 1_000_000)"
-    command = [sys.executable, "-S", "-c", client, call(1, "echo", text="x", times=1_000_000).decode()]
+    command = [sys.executable, "-S", "-c", client, call(1, "echo", {"text": "x", "times": 1_000_000}).decode()]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
     async def main():
@@ -167,7 +159,7 @@ class Script:
 
 @each_runtime
 def test_whole_messages_are_neither_framed_nor_cut_and_an_empty_one_is_no_end(adapter, lab):
-    spread = json.dumps(json.loads(call(1, "echo", text="x", times=200_000)), indent=2).encode()
+    spread = json.dumps(json.loads(call(1, "echo", {"text": "x", "times": 200_000})), indent=2).encode()
     sent = Script(b"", spread).drive(adapter, lab.server(), whole_messages=True, grace=FOR_EVER)
     refusal, reply = map(json.loads, sent)
     assert (refusal["error"]["code"], len(text(reply))) == (-32700, 200_000)
@@ -177,7 +169,7 @@ def test_whole_messages_are_neither_framed_nor_cut_and_an_empty_one_is_no_end(ad
 @each_runtime
 @pytest.mark.parametrize("failure", [ConnectionResetError(), OSError("No space"), ValueError()], ids=repr)
 def test_a_failed_send_is_the_last_and_cancels_the_work(adapter, lab, failure, caplog):
-    transport = Script(call(1, "async_wait", progress=True), stays_open=True, failure=failure)
+    transport = Script(call(1, "async_wait", _meta=progress(1)), stays_open=True, failure=failure)
     assert len(transport.drive(adapter, lab.server(), grace=FOR_EVER)) == 1
     assert lab.journal == ["1 began", "1 cancelled"]
     assert caplog.messages == ([] if isinstance(failure, ConnectionError) else ["Failed while writing"])
