@@ -38,7 +38,7 @@ def send_request(run: Run, method: str, params: JsonObject, revision: str | None
 
 
 def encode_exactly(value: JsonObject) -> bytes:
-    """A lone surrogate stays an escape, because a cursor or a state must go back as it came."""
+    """A lone surrogate stays an escape, because a cursor, a state or a default must go back as it came."""
     try:
         return encode(value)
     except LocalProtocolError as error:

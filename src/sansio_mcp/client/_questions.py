@@ -12,6 +12,7 @@ from .._wire.revisions import COLUMNS
 from ._errors import InvalidResult
 from ._events import Asked
 from ._ledger import Flow, Run
+from ._messages import encode_exactly
 from ._opening import NEWEST_WITH_HANDSHAKE
 
 _CAPABILITIES = {ELICIT: "elicitation", SAMPLE: "sampling", LIST_ROOTS: "roots"}
@@ -63,9 +64,10 @@ def answer_request(run: Run, id: RequestId, posed: JsonObject, owner: Run | None
 
 def _respond(run: Run, id: RequestId, posed: JsonObject) -> Flow[bytes]:
     try:
-        return success(id, b"", (yield from _ask(run, _read(run, posed))))
+        answer = yield from _ask(run, _read(run, posed))
     except RpcError as refusal:
         return failure(id, refusal)
+    return success(id, encode_exactly(answer)[1:-1], {})
 
 
 def _read(run: Run, posed: Any) -> Asked:

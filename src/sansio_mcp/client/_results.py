@@ -162,7 +162,7 @@ def _add_items(run: Run, shapes: list[Any], kind: type, items: dict[str, Any]) -
         try:
             item: Any = read(shape, kind, kind.__name__)
             if kind is Tool:
-                _check_input_schema(item.input_schema)
+                _check_input_schema(item.input_schema, run.ledger.settings.check_results)
             items.setdefault(shape[key], item)
         except (RpcError, ValueError) as error:
             if (reports_left := reports_left - 1) >= 0:
@@ -171,14 +171,14 @@ def _add_items(run: Run, shapes: list[Any], kind: type, items: dict[str, Any]) -
                 run.ledger.report(f"Left {name} out of {method}: {excerpt(why, 300)}")
 
 
-def _check_input_schema(schema: JsonObject) -> None:
-    """Its properties only. To compile it would refuse a remote `$ref`, which is the caller's to follow or not."""
+def _check_input_schema(schema: JsonObject, looks_inside: bool) -> None:
+    """Its outline only. To compile it would refuse a remote `$ref`, which is the caller's to follow or not."""
     if schema.get("type") != "object" or type(schema.get("required") or []) is not list:
         raise ValueError('its input schema needs "type": "object" at the root, and any "required" must be an array')
-    for node in (node for node, path in subschemas(schema, ()) if path is not None):
+    header_parameters(schema)
+    for node in (node for node, path in subschemas(schema, ()) if path is not None) if looks_inside else ():
         types, properties = node.get("type", []), node.get("properties") or {}
         if not all(each in _JSON_TYPES for each in (types if type(types) is list else [types])):
             raise ValueError(f"its input schema has the unknown type {types!r}")
         if type(properties) is not dict or not all(type(each) in (dict, bool) for each in properties.values()):
             raise ValueError('"properties" in its input schema must map names to schemas')
-    header_parameters(schema)

@@ -55,6 +55,7 @@ def test_a_subscription_may_be_refused_or_never_acknowledged():
     script.refuses(-32602)
     with pytest.raises(RpcError):
         script.result(refused)
+    assert opened().outcome(Call.request(LISTEN), {"resultType": "complete"}) == {}
     ignored = script.start(Call.subscribe())
     script.wait(10_000)
     with pytest.raises(TimeoutError):
