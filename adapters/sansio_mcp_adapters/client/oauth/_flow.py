@@ -1,0 +1,214 @@
+"""When to get a token, and by which way. Pure: a driver performs the steps, and gives the time."""
+
+from attrs import define, field, frozen
+
+from ._challenges import bearer_challenge
+from ._discovery import Provider, discover
+from ._errors import OAuthError, quoted
+from ._exchanges import Client, Refused, UnknownClient, register
+from ._grants import Grant, has_expired
+from ._settings import Settings
+from ._steps import Flow, Listen, Lock, Save, Unlock, describe_error
+from ._urls import UrlPolicy
+
+_SIGN_INS = 3  # For one request: the first, and two more for scopes. "No more than a few times."
+_RENEWALS = 6  # Those, and a stored token, a refresh, and a token that another call got meanwhile.
+
+
+@define
+class Account:
+    """What one process knows of its standing with one MCP server. One renewal at a time may change it."""
+
+    settings: Settings
+    server: str
+    grant: Grant | None = None
+    issuer: str | None = None
+    challenge: dict[str, str] = field(factory=dict, repr=False)
+    """Of the latest 401. It says where the metadata is, and which scopes to begin with."""
+    sign_ins: int = 0
+    scopes_asked: set[str] = field(factory=set)
+    """At the latest sign-in. If the server still wants one of these, another would not help."""
+    failure: OAuthError | None = None
+    """The latest. Requests that were under way share it, so a person who declines is not asked once for each."""
+
+
+@frozen
+class _Need:
+    """Why a request needs another token."""
+
+    challenge: dict[str, str] = field(factory=dict, repr=False)
+    refused_token: str | None = field(default=None, repr=False)
+    scopes: tuple[str, ...] = ()
+    """Those that a 403 demanded."""
+
+    def is_met_by(self, grant: Grant, now: float) -> bool:
+        is_alive = grant.access_token != self.refused_token and not has_expired(grant, now)
+        return is_alive and set(self.scopes) <= set(grant.scopes)
+
+
+def _for_other_requests(error: Exception) -> OAuthError:
+    if isinstance(error, OAuthError):
+        return OAuthError(*error.args)  # A copy, which holds no traceback.
+    return OAuthError("authorization", f"the sign-in that another call began ended with {type(error).__name__}.")
+
+
+class Attempt:
+    """One HTTP request to the MCP server, with each time that it is sent again."""
+
+    def __init__(self, account: Account, *, may_sign_in: bool = True) -> None:
+        self._account = account
+        self._may_sign_in = may_sign_in
+        self._earlier_failure = account.failure
+        self._need = _Need()
+        self._sent: Grant | None = None
+        self._earlier_sign_ins = account.sign_ins
+        self._sent_a_new_grant = False
+        self._refreshed: Grant | None = None
+        self._renewals = self._sign_ins = 0
+
+    def token_has_expired(self, now: float) -> bool:
+        """If so, `renew` before sending."""
+        grant = self._account.grant
+        return grant is not None and has_expired(grant, now)
+
+    def authorization(self) -> str | None:
+        """The header to send."""
+        self._sent = self._account.grant
+        self._sent_a_new_grant = self._account.sign_ins > self._earlier_sign_ins
+        return f"Bearer {self._sent.access_token}" if self._sent else None
+
+    def is_refusal(self, status: int, www_authenticate: str) -> bool:
+        """Whether another token could cure this response. If so, `renew` and send again."""
+        if status not in (401, 403):
+            return False
+        challenge = bearer_challenge(www_authenticate)
+        scopes = challenge.get("scope", "").split() if status == 403 else []
+        self._need = _Need(challenge, self._sent.access_token if self._sent else None, tuple(scopes))
+        return status == 401 or (challenge.get("error") == "insufficient_scope" and bool(scopes))
+
+    def renew(self, now: float) -> Flow[None]:
+        """Leaves a better token in the account, or raises `OAuthError`."""
+        account = self._account
+        self._renewals += 1
+        if self._renewals > _RENEWALS:
+            raise self._hopeless("every token that it was given")
+        if account.grant and self._need.is_met_by(account.grant, now):
+            return  # Another call has been here.
+        if account.failure and account.failure is not self._earlier_failure:
+            raise OAuthError(*account.failure.args)
+        asked_in_vain = account.scopes_asked.intersection(self._sent.scopes if self._sent else ())
+        if self._need.scopes and (self._sign_ins >= _SIGN_INS or asked_in_vain.issuperset(self._need.scopes)):
+            raise self._hopeless(f"the request for lack of the scopes {quoted(' '.join(self._need.scopes))}")
+        try:
+            account.grant = yield from self._obtain(now)
+        except Exception as error:
+            if self._may_sign_in:
+                account.failure = _for_other_requests(error)
+            if isinstance(error, Refused):
+                raise OAuthError(*error.args) from None
+            raise
+
+    def _hopeless(self, what: str) -> OAuthError:
+        need = self._need
+        said = f" It said {describe_error(need.challenge, need.refused_token)}." if "error" in need.challenge else ""
+        return OAuthError("access", f"the MCP server refuses {what}, and asking again would not help.{said}")
+
+    def _obtain(self, now: float) -> Flow[Grant]:
+        """From the store if it can, else by a refresh, else by signing in."""
+        need = self._need
+        if self._sent_a_new_grant and not need.scopes:
+            raise self._hopeless(f"the token that {quoted(self._account.issuer)} has just issued (401)")
+        provider = yield from self._discover()
+        place = provider.issuer, provider.resource
+
+        # The lock spans the read and the refresh: a refresh token may work only once, for all processes together.
+        stored: Grant | None = yield Lock(*place)
+        client = self._client_of(stored, provider, now) if stored else None
+        if stored and client and need.is_met_by(stored, now):
+            return stored
+        if stored and client and not need.scopes:  # A refresh cannot add scopes.
+            if stored.refresh_token and stored != self._refreshed:
+                try:
+                    grant = yield from client.refresh(stored.refresh_token, stored.scopes, now)
+                except Refused as refusal:
+                    client = None if isinstance(refusal, UnknownClient) else client
+                else:
+                    self._refreshed = grant
+                    yield Save(*place, grant)
+                    return grant
+            yield Save(*place, None)
+        yield Unlock()  # A person may take minutes.
+
+        grant = yield from self._sign_in(provider, client, self._scopes(provider, stored if client else None), now)
+        yield Lock(*place)
+        yield Save(*place, grant)
+        return grant
+
+    def _discover(self) -> Flow[Provider]:
+        """Each time anew, since the server may have moved to another authorization server."""
+        account, settings = self._account, self._account.settings
+        if self._need.challenge and not self._need.scopes:
+            account.challenge = self._need.challenge
+        advertised = (account.challenge | self._need.challenge).get("resource_metadata")
+        policy = UrlPolicy(account.server, settings.allow_url)
+        provider = yield from discover(policy, advertised, settings.issuer, account.issuer)
+        if settings.client_id and account.issuer not in (None, provider.issuer):
+            moved = f"the MCP server has moved from {quoted(account.issuer)} to {quoted(provider.issuer)}"
+            raise OAuthError("discovery", f"{moved}, and client_id belongs to the first. Register with the second.")
+        account.issuer = provider.issuer
+        return provider
+
+    def _client_of(self, stored: Grant, provider: Provider, now: float) -> Client | None:
+        """None if the grant belongs to a client that we are not, or can no longer be."""
+        settings, registration = self._account.settings, stored.registration
+        if stored.is_for_person != settings.needs_person:
+            return None
+        if registration is None:
+            is_ours = stored.client_id == (settings.client_id or settings.metadata_url)
+        else:
+            is_ours = settings.client_id is None and not has_expired(registration, now)
+        return Client(settings, provider, stored.client_id, registration) if is_ours else None
+
+    def _scopes(self, provider: Provider, stored: Grant | None) -> list[str]:
+        """The specification's "Scope Selection Strategy", joined with all that was asked for before."""
+        account, settings = self._account, self._account.settings
+        demanded = self._need.scopes or account.challenge.get("scope", "").split()
+        earlier = stored.scopes if stored else account.grant.scopes if account.grant and self._need.scopes else []
+        scopes = [*earlier, *([*settings.scopes, *demanded] or provider.resource_scopes)]
+        # Alone, it would replace the provider's default scopes.
+        if scopes and settings.needs_person and "offline_access" in provider.supports("scopes"):
+            scopes.append("offline_access")
+        return list(dict.fromkeys(scopes))
+
+    def _sign_in(self, provider: Provider, client: Client | None, scopes: list[str], now: float) -> Flow[Grant]:
+        settings = self._account.settings
+        if settings.client_id:
+            client = Client(settings, provider, settings.client_id)
+        elif settings.metadata_url and provider.declares("client_id_metadata_document"):
+            client = Client(settings, provider, settings.metadata_url)
+        if client and not settings.needs_person:
+            grant = yield from client.present_credentials(scopes, now)
+        else:
+            grant = yield from self._ask_person(provider, client, scopes, now)
+        self._sign_ins += 1
+        self._account.sign_ins += 1
+        self._account.scopes_asked = set(scopes)
+        return grant
+
+    def _ask_person(self, provider: Provider, client: Client | None, scopes: list[str], now: float) -> Flow[Grant]:
+        if not self._may_sign_in:
+            raise OAuthError("authorization", "a person must sign in, and this request is not worth asking one.")
+        if "S256" not in provider.supports("code_challenge_methods"):
+            lack = "does not list S256 in code_challenge_methods_supported, and MCP forbids signing in without PKCE"
+            raise OAuthError("discovery", f"{quoted(provider.issuer)} {lack}.")
+        provider.endpoint("token_endpoint", "discovery")  # Fail before a person is troubled, not after.
+        registered_for = client.registration.redirect_uri if client and client.registration else None
+        redirect_uri: str = yield Listen(registered_for)
+        if client and registered_for in (None, redirect_uri):
+            try:
+                return (yield from client.authorize(redirect_uri, scopes, now))
+            except UnknownClient:
+                if client.registration is None:
+                    raise
+        client = yield from register(self._account.settings, provider, redirect_uri)
+        return (yield from client.authorize(redirect_uri, scopes, now))

@@ -1,0 +1,135 @@
+"""Drives the pure flow against scripted answers. Nothing here opens a socket, whatever URL the flow names."""
+
+import json
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from sansio_mcp_adapters.client.oauth._flow import Account, Attempt
+from sansio_mcp_adapters.client.oauth._settings import Settings
+from sansio_mcp_adapters.client.oauth._steps import Answer, Fetch, Listen, Lock, Save, Show, Unlock
+
+SERVER = "https://mcp.example.com/mcp"
+ISSUER = "https://login.example.com"
+RESOURCE_METADATA = "https://mcp.example.com/.well-known/oauth-protected-resource/mcp"
+ISSUER_METADATA = f"{ISSUER}/.well-known/oauth-authorization-server"
+TOKEN, REGISTER = f"{ISSUER}/token", f"{ISSUER}/register"
+UNAUTHORIZED = 401, f'Bearer resource_metadata="{RESOURCE_METADATA}"'
+ACCEPTED = 200, ""
+
+
+def lacking(scope):
+    return 403, f'Bearer error="insufficient_scope", scope="{scope}"'
+
+
+def query_of(url):
+    return dict(parse_qsl(urlsplit(url).query))
+
+
+class World:
+    """`pages` maps a URL to a document, a tuple of status, body and perhaps location, or a function that gives one."""
+
+    def __init__(self, server=SERVER, **settings):
+        self.server = server
+        self.now = 1000.0
+        self.steps, self.sent, self.store = [], [], {}
+        self.locked = False
+        self.redirect_uri = "http://127.0.0.1:5000/callback"
+        self.callback = {}
+        self.published = {"resource": server}
+        self.pages = {RESOURCE_METADATA: self.published}
+        self.metadata = self.move_to(ISSUER)
+        self.restart(**settings)
+
+    def restart(self, **settings):
+        self.account = Account(Settings(**{"needs_person": True, **settings}), self.server)
+
+    def move_to(self, issuer):
+        self.published["authorization_servers"] = [issuer]
+        metadata = self.pages[f"{issuer}/.well-known/oauth-authorization-server"] = {
+            "issuer": issuer,
+            "authorization_endpoint": f"{issuer}/authorize",
+            "token_endpoint": f"{issuer}/token",
+            "registration_endpoint": f"{issuer}/register",
+            "code_challenge_methods_supported": ["S256"],
+        }
+        self.pages[f"{issuer}/register"] = lambda: {"client_id": f"client-{len(self.posts('/register'))}"}
+        self.pages[f"{issuer}/token"] = self.tokens
+        return metadata
+
+    def tokens(self):
+        number = len(self.posts("/token"))
+        return {"access_token": f"access-{number}", "refresh_token": f"refresh-{number}", "expires_in": 3600}
+
+    def request(self, *responses, **options):
+        """One request, which the MCP server answers with each of `responses` in turn, and then accepts."""
+        attempt = Attempt(self.account, **options)
+        if attempt.token_has_expired(self.now):
+            self.run(attempt.renew(self.now))
+        for response in [*responses, ACCEPTED]:
+            self.sent.append(attempt.authorization())
+            if not attempt.is_refusal(*response):
+                return self.sent[-1]
+            self.run(attempt.renew(self.now))
+
+    def run(self, flow):
+        outcome = None
+        try:
+            while True:
+                self.steps.append(step := flow.send(outcome))
+                outcome = self.perform(step)
+        except StopIteration:
+            pass
+        finally:
+            self.locked = False
+
+    def perform(self, step):
+        match step:
+            case Fetch():
+                page = self.pages.get(step.url, (404, "Not here"))
+                page = page() if callable(page) else page
+                status, body, *location = page if isinstance(page, tuple) else (200, page)
+                body = json.dumps(body) if isinstance(body, dict | list) else body
+                return Answer(status, body if isinstance(body, bytes) else body.encode(), self.now, *location)
+            case Listen():
+                return self.redirect_uri
+            case Show():
+                assert not self.locked, "Other processes must not wait for a person."
+                query = {"code": "the-code", "state": step.state, **self.callback}
+                return f"{self.redirect_uri}?{urlencode({k: v for k, v in query.items() if v is not None}, doseq=True)}"
+            case Lock():
+                assert not self.locked
+                self.locked = True
+                return self.store.get((step.issuer, step.resource))
+            case Save():
+                assert self.locked
+                self.store[step.issuer, step.resource] = step.grant
+            case Unlock():
+                self.locked = False
+
+    @property
+    def stored(self):
+        return self.store.get((ISSUER, SERVER))
+
+    @property
+    def fetched(self):
+        return [step.url for step in self.steps if isinstance(step, Fetch)]
+
+    @property
+    def shown(self):
+        return [query_of(step.url) for step in self.steps if isinstance(step, Show)]
+
+    def posts(self, ending):
+        return [step for step in self.steps if isinstance(step, Fetch) and step.url.endswith(ending)]
+
+    @property
+    def forms(self):
+        return [dict(parse_qsl(step.body.decode())) for step in self.posts("/token")]
+
+    @property
+    def grant_types(self):
+        return [form["grant_type"] for form in self.forms]
+
+
+def signed_in(**settings):
+    world = World(**settings)
+    assert world.request(UNAUTHORIZED) == "Bearer access-1"
+    return world
