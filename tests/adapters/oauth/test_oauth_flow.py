@@ -350,3 +350,31 @@ def test_a_minor_request_may_refresh_but_not_sign_in():
     assert not [step for step in world.steps if isinstance(step, Listen | Show)]
     world.request(UNAUTHORIZED)
     assert world.request(UNAUTHORIZED, may_sign_in=False) == "Bearer access-2"
+
+
+def test_a_configured_client_that_is_unknown_is_not_replaced_by_a_registration():
+    world = World(client_id="ours")
+    world.pages[TOKEN] = 401, {"error": "invalid_client"}
+    with pytest.raises(OAuthError, match=r"token step.*invalid_client"):
+        world.request(UNAUTHORIZED)
+    assert len(world.shown) == 1 and not world.posts("/register")
+
+
+def test_a_missing_token_endpoint_is_found_before_a_person_is_asked():
+    world = World()
+    del world.metadata["token_endpoint"]
+    with pytest.raises(OAuthError, match="has no token_endpoint"):
+        world.request(UNAUTHORIZED)
+    assert not world.shown
+
+
+def test_a_request_is_sent_again_only_so_often_while_other_processes_bring_new_tokens():
+    world = signed_in()
+    attempt, sends = Attempt(world.account), 0
+    with pytest.raises(OAuthError, match="refuses every token"):
+        for sends in range(1, 20):
+            attempt.authorization()
+            assert attempt.is_refusal(*UNAUTHORIZED)
+            world.store[ISSUER, SERVER] = evolve(world.stored, access_token=f"theirs-{sends}")
+            world.run(attempt.renew(world.now))
+    assert sends == 7

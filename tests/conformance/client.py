@@ -1,0 +1,94 @@
+"""The client that the official conformance suite runs: client.py URL. The environment names the scenario.
+
+It is told nothing of the revision, and finds the server's by itself. Its last line of output is "finished".
+"""
+
+import json
+import os
+import sys
+from urllib.request import ProxyHandler, build_opener
+
+SCENARIO = os.environ.get("MCP_CONFORMANCE_SCENARIO", "")
+CONTEXT = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
+
+UNSUPPORTED = {"auth/dpop", "auth/dpop-nonce", "auth/enterprise-managed-authorization", "auth/wif-jwt-bearer"}
+# The suite passes these whatever the client dies of, so we hold it to the right reason.
+REFUSALS = {
+    "auth/scope-retry-limit": "for lack of the scopes",
+    "auth/resource-mismatch": "describes the resource",
+    "auth/metadata-issuer-mismatch": "names the issuer",
+    "auth/iss-supported-missing": "has no iss",
+    "auth/iss-wrong-issuer": "the callback is from",
+    "auth/iss-unexpected": "the callback is from",
+    "auth/iss-normalized": "the callback is from",
+}
+
+if SCENARIO in UNSUPPORTED:
+    sys.exit(f"{SCENARIO} tests an extension that this client does not have.")
+
+from sansio_mcp import ElicitationAnswer  # noqa: E402
+from sansio_mcp_adapters.client import connect  # noqa: E402
+from sansio_mcp_adapters.client.oauth import ClientCredentials, OAuth, OAuthError  # noqa: E402
+
+
+def browser(url):
+    """The suite's authorization server consents at once, and redirects to our loopback port."""
+    build_opener(ProxyHandler({})).open(url).close()
+
+
+def auth():
+    if not SCENARIO.startswith("auth/"):
+        return None
+    client_id, secret = CONTEXT.get("client_id"), CONTEXT.get("client_secret")
+    if SCENARIO == "auth/client-credentials-basic":
+        return ClientCredentials(client_id, secret=secret)
+    if SCENARIO == "auth/client-credentials-jwt":
+        key, algorithm = CONTEXT["private_key_pem"], CONTEXT["signing_algorithm"]
+        return ClientCredentials(client_id, private_key=key, algorithm=algorithm)
+    document = "https://conformance-test.local/client-metadata.json" if SCENARIO == "auth/basic-cimd" else None
+    return OAuth(client_id=client_id, client_secret=secret, metadata_url=document, open_browser=browser)
+
+
+def planned_calls(tools):
+    schemas = {tool.name: tool.input_schema for tool in tools}
+    if "toolCalls" in CONTEXT:
+        return [(call["name"], call["arguments"]) for call in CONTEXT["toolCalls"]]
+    if SCENARIO == "json-schema-2020-12-preservation":
+        return [("json_schema_echo", {"schema": schemas["json_schema_2020_12_tool"]})]
+    if SCENARIO == "json-schema-ref-no-deref":  # Its server has no tools/call.
+        return []
+    samples = {"string": "text", "number": 2, "integer": 3, "boolean": True}
+    return [
+        (name, {each: samples[schema["properties"][each]["type"]] for each in schema.get("required", ())})
+        for name, schema in schemas.items()
+    ]
+
+
+def use_everything(url):
+    def accept(question):
+        """Fills in only what is required, which leaves the defaults to the client."""
+        if SCENARIO == "sep-2322-client-request-state":  # A call between two rounds must carry nothing of them.
+            client.call_tool("test_mrtr_unrelated")
+        return ElicitationAnswer("accept", content=dict.fromkeys(question.requested_schema.get("required", ()), True))
+
+    with connect(url, auth=auth(), answer=accept) as client:
+        if "tools" in client.server.capabilities:
+            for name, arguments in planned_calls(client.list_tools()):
+                client.call_tool(name, arguments)
+        if SCENARIO == "http-standard-headers":
+            for resource in client.list_resources():
+                client.read_resource(resource.uri)
+            for prompt in client.list_prompts():
+                client.get_prompt(prompt.name)
+
+
+if __name__ == "__main__":
+    try:
+        use_everything(sys.argv[1])
+    except OAuthError as error:
+        if SCENARIO not in REFUSALS or REFUSALS[SCENARIO] not in str(error):
+            raise
+    else:
+        if SCENARIO in REFUSALS:
+            sys.exit("The client should have refused.")
+    print("finished")
