@@ -10,7 +10,7 @@ _T = TypeVar("_T")
 _Steps = Generator[Call[Any], Any, _T]
 _Json = Mapping[str, Any]
 
-_USUAL_PAUSE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 1.0, 0.02, 60.0
+_USUAL_PAUSE_MS, _SHORTEST_PAUSE_MS, _LONGEST_PAUSE_MS = 1000, 20, 60_000
 _TRIES = 60  # A second apart: time for a server, or its store, to restart.
 
 
@@ -85,8 +85,7 @@ class _Follower:
             if task["status"] == "input_required":
                 yield from self._answer(_member(task, "inputRequests", dict))
             wanted = task.get("pollIntervalMs")
-            seconds = wanted / 1000 if isinstance(wanted, int | float) else _USUAL_PAUSE
-            yield from self._pause(min(max(seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE))
+            yield from self._pause(wanted if isinstance(wanted, int | float) else _USUAL_PAUSE_MS)
 
     def _request(self, method: str, **params: Any) -> _Steps[_Json]:
         """Repeats it through an outage. That is safe: a server ignores an answer that it already has."""
@@ -98,7 +97,7 @@ class _Follower:
                 tries += 1
                 if tries == _TRIES or not _may_pass(error):
                     raise
-            yield from self._pause(_USUAL_PAUSE)
+            yield from self._pause(_USUAL_PAUSE_MS)
 
     def _answer(self, questions: _Json) -> _Steps[None]:
         """A question may stay listed for a while after its answer, but the user sees it once."""
@@ -114,11 +113,12 @@ class _Follower:
             self._reports += 1
             yield Call.report(self._reports, None, message)
 
-    def _pause(self, seconds: float) -> _Steps[None]:
+    def _pause(self, wanted_ms: float) -> _Steps[None]:
+        seconds = min(max(wanted_ms, _SHORTEST_PAUSE_MS), _LONGEST_PAUSE_MS) / 1000
         if self._patience is not None:
             if self._quiet_seconds >= self._patience:
                 raise TimeoutError(f"The task showed no progress for {self._patience} seconds.")
-            seconds = min(seconds, max(self._patience - self._quiet_seconds, _SHORTEST_PAUSE))
+            seconds = min(seconds, self._patience)
         self._quiet_seconds += seconds
         yield Call.sleep(seconds)
 

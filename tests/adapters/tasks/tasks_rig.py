@@ -155,21 +155,24 @@ class Processes:
     def __init__(self):
         self._started = []
 
-    def _start(self, command, settings, **options):
+    def start(self, command, settings=None, cwd=HERE, **options):
         env = {**os.environ, "TASKS_SITE": json.dumps(settings)}
         command = [sys.executable, "-m", *command.split()]
-        self._started.append(subprocess.Popen(command, cwd=HERE, env=env, start_new_session=True, **options))
+        self._started.append(subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True, **options))
         return self._started[-1]
 
     def server(self, kind, **settings):
         if kind in ("stdio", "asyncio"):
-            return OnPipes(self._start(COMMANDS[kind], settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+            return OnPipes(self.start(COMMANDS[kind], settings, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        return self.listen(COMMANDS[kind], settings)
+
+    def listen(self, command, settings=None, cwd=HERE):
         with socket.create_server(("127.0.0.1", 0)) as listener:
-            process = self._start(COMMANDS[kind].format(listener.fileno()), settings, pass_fds=[listener.fileno()])
+            process = self.start(command.format(listener.fileno()), settings, cwd, pass_fds=[listener.fileno()])
             return OnHttp(process, listener.getsockname()[1])
 
     def worker(self, concurrency=2, **settings):
-        return self._start(COMMANDS["celery"].format(concurrency, f"worker{len(self._started)}"), settings)
+        return self.start(COMMANDS["celery"].format(concurrency, f"worker{len(self._started)}"), settings)
 
     def close(self):
         for process in self._started:
