@@ -96,7 +96,7 @@ class Methods:
         def recover(task: Task, now: float) -> Task:
             # A subscription has no context to run a tool with, so it first leaves the task to a poll, which has.
             is_early = task.retries and not can_start and now < task.held_until + task.lease / 3
-            if is_early or not self._book.is_settled:
+            if is_early or self._runner.holds(id) or not self._book.is_settled:
                 return task
             return task.recovered(now, has_broker=has_broker, can_start=can_start)
 

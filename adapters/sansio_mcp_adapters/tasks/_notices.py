@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 from sansio_mcp import Notice, Outcome, Received
 
@@ -18,29 +19,58 @@ class Notices:
     def __init__(self, methods: Methods, changes: Changes | None, has_lists: bool) -> None:
         self._methods, self._changes, self._has_lists = methods, changes, has_lists
         self._patrol = Patrol("sansio-mcp task notices")
+        self._watches: WeakValueDictionary[tuple[str | None, str], _Watch] = WeakValueDictionary()
 
     def observe(self, received: Received) -> Callable[[Outcome], None] | None:
         wanted = received.params.get("notifications") if received.method == "subscriptions/listen" else None
         if received.revision is None or not isinstance(wanted, dict) or wanted.get(TOPIC) is None:
             return None
         require_tasks(received)
-        if self._changes is None or not isinstance(wanted[TOPIC], list):
+        changes, caller = self._changes, received.caller
+        if changes is None or not isinstance(wanted[TOPIC], list):
             return None
-        watch = _Watch(self._methods, self._changes, received.caller, wanted[TOPIC])
+
+        def watch_of(id: str) -> _Watch:
+            return self._watches.setdefault((caller, id), _Watch(self._methods, changes, caller, id))
+
+        subscription = _Subscription(wanted[TOPIC], watch_of)
         if self._has_lists:  # The subscription is acknowledged only when they have run.
-            received.surround(watch.begun_after)
+            received.surround(subscription.begun_after)
         else:
-            watch.begin()
-        self._patrol.add(watch.look)
-        return lambda outcome: self._patrol.discard(watch.look)
+            subscription.begin()
+        self._patrol.add(subscription.look)
+        return lambda outcome: self._patrol.discard(subscription.look)
 
 
 class _Watch:
-    """One subscription. It is first told how each task stands, since that may have ended already."""
+    """One task. All who subscribed to it share this, so each of its changes is announced once."""
 
-    def __init__(self, methods: Methods, changes: Changes, caller: str | None, ids: list[Any]) -> None:
-        self._methods, self._changes, self._caller = methods, changes, caller
-        self._told: dict[str, float | None] = {id: None for id in ids if isinstance(id, str)}
+    def __init__(self, methods: Methods, changes: Changes, caller: str | None, id: str) -> None:
+        self.is_over = False
+        self._methods, self._changes, self._caller, self._id = methods, changes, caller, id
+        self._told: float | None = None
+        self._next_look = 0.0
+
+    def restart(self) -> None:
+        self.is_over, self._told, self._next_look = False, None, 0.0
+
+    def look(self) -> None:
+        if self.is_over or time.monotonic() < self._next_look:
+            return
+        task = self._methods.look(self._caller, self._id, None)
+        self.is_over, self._next_look = task is None or task.is_final, time.monotonic() + PAUSE_SECONDS
+        if task is not None and task.updated_at != self._told:
+            self._told, shown = task.updated_at, self._methods.shown(task)
+            notice = Notice("notifications/tasks", shown, topic=TOPIC, key=self._id, caller=self._caller)
+            Changes.announce(self._changes, notice)  # To this process alone: each of the others watches for itself.
+
+
+class _Subscription:
+    """It is first told how each task stands, since that may have ended already."""
+
+    def __init__(self, ids: list[Any], watch_of: Callable[[str], _Watch]) -> None:
+        self._new_ids, self._watch_of = ids, watch_of
+        self._watches: list[_Watch] = []
         self._begins = float("inf")
 
     def begin(self) -> None:
@@ -52,13 +82,11 @@ class _Watch:
         self.begin()
 
     def look(self) -> None:
-        if time.monotonic() < self._begins:
-            return
-        for id, told in list(self._told.items()):
-            task = self._methods.look(self._caller, id, None)
-            if task is not None and task.updated_at != told:
-                self._told[id] = task.updated_at
-                shown = self._methods.shown(task)
-                self._changes.announce(Notice("notifications/tasks", shown, topic=TOPIC, key=id, caller=self._caller))
-            if task is None or task.is_final:
-                del self._told[id]
+        if self._new_ids and time.monotonic() >= self._begins:
+            self._watches = [self._watch_of(id) for id in self._new_ids if isinstance(id, str)]
+            self._new_ids = []
+            for watch in self._watches:
+                watch.restart()
+        for watch in self._watches:
+            watch.look()
+        self._watches = [watch for watch in self._watches if not watch.is_over]

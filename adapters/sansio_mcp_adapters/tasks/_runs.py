@@ -40,6 +40,10 @@ class Runner:
         if (turn := self._turns.get(id)) is not None:
             turn.call.cancel()
 
+    def holds(self, id: str) -> bool:
+        """Whether the task runs or waits here. Then its process is alive, however late its lease is renewed."""
+        return (turn := self._turns.get(id)) is not None and not turn.call.is_cancelled
+
     def _hold(self, caller: str | None, id: str, number: int) -> "_Turn":
         call = Call(self._server, caller, self._book.limits, self._tool_threads)
         turn = self._turns[id] = _Turn(self._book, caller, id, number, call)
@@ -53,6 +57,7 @@ class Runner:
             log_failure(error, "running a task")
         finally:
             self._patrol.discard(turn.tend)
+            turn.call.cancel()
 
 
 class _Turn:

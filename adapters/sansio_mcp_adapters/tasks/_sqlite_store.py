@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Lock
 
 from ._stores import Key, Outages
 
@@ -24,8 +25,8 @@ class SqliteStore:
         with suppress(FileExistsError):  # It holds callers' arguments and results, so only its owner may read it.
             self._path.touch(0o600, exist_ok=False)
         self._outages = Outages("store", sqlite3.Error)
-        self._idle: dict[int, list[sqlite3.Connection]] = {}  # By process: a connection must not cross a fork.
-        weakref.finalize(self, _close, self._idle)
+        self._lines: dict[int, _Line] = {}  # By process: a connection must not cross a fork.
+        weakref.finalize(self, _close, self._lines).atexit = False  # At exit, a thread may still use it.
 
     def now(self) -> float:
         return time.time()
@@ -49,26 +50,45 @@ class SqliteStore:
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        """One that fails is closed, so that the next use starts afresh."""
-        idle = self._idle.setdefault(os.getpid(), [])
-        with self._outages.reported():
-            try:
-                database, is_new = idle.pop(), False
-            except IndexError:
-                database = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-                is_new = True
-            try:
-                if is_new:
-                    with suppress(sqlite3.OperationalError):  # It does not wait for another who is doing the same.
-                        database.execute("PRAGMA journal_mode = WAL").fetchall()
-                    database.executescript(_SCHEMA)
-                yield database
-            except BaseException:
-                database.close()
-                raise
-        idle.append(database)
+        if (line := self._lines.get(os.getpid())) is None:
+            line = self._lines.setdefault(os.getpid(), _Line(self._path))
+        with self._outages.reported(), line.taken() as database:
+            yield database
 
 
-def _close(idle: dict[int, list[sqlite3.Connection]]) -> None:
-    for database in idle.pop(os.getpid(), []):
-        database.close()
+class _Line:
+    """One process's connection. Threads queue for it here, because SQLite makes them wait by sleeping."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = Lock()
+        self._database: sqlite3.Connection | None = None
+
+    @contextmanager
+    def taken(self) -> Iterator[sqlite3.Connection]:
+        if not self._lock.acquire(timeout=_BUSY_SECONDS):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            if self._database is None:
+                self._database = sqlite3.connect(
+                    self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                )
+                with suppress(sqlite3.OperationalError):  # It does not wait for another process that is doing the same.
+                    self._database.execute("PRAGMA journal_mode = WAL").fetchall()
+                self._database.executescript(_SCHEMA)
+            yield self._database
+        except BaseException:
+            self.close()  # The next use starts afresh.
+            raise
+        finally:
+            self._lock.release()
+
+    def close(self) -> None:
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+
+def _close(lines: dict[int, _Line]) -> None:
+    if line := lines.get(os.getpid()):
+        line.close()

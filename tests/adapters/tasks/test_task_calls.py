@@ -6,6 +6,7 @@ import sqlite3
 import stat
 import threading
 from contextlib import asynccontextmanager, closing, contextmanager
+from itertools import count
 from queue import SimpleQueue
 
 import anyio
@@ -51,10 +52,11 @@ def refusal(function, *arguments, **options):
 class Named(Caller):
     def __init__(self, server, caller):
         self.server, self.protocol = server, Protocol(server, caller=caller)
+        self.ids = count()
 
     def send(self, method, **params):
         written = b""
-        self.protocol.receive_bytes(request(1, method, _meta=META, **params))
+        self.protocol.receive_bytes(request(next(self.ids), method, _meta=META, **params))
         for event in self.protocol.events():
             reply = event if isinstance(event, Reply) else self.server.handle(event, print, event.caller)
             written += self.protocol.send(reply)
@@ -207,11 +209,14 @@ def test_tasks_wait_their_turn_and_one_that_is_cancelled_meanwhile_never_runs():
     assert ran == [0, 2]
 
 
-def test_running_and_waiting_tasks_outlive_their_lease_and_their_time_to_live():
+def test_running_and_waiting_tasks_outlive_their_lease_and_their_time_to_live(tmp_path):
     gate = threading.Event()
     limits = TaskLimits(running=1, lease_ms=1500, ttl_ms=500)
-    client = InMemory(tasks_of(lambda *_: gate.wait(60) and ToolResult.text("Done."), limits=limits))
-    ids = [client.start("work") for _ in range(2)]
+    server, elsewhere = (
+        tasks_of(lambda *_: gate.wait(60) and ToolResult.text("Done."), tmp_path / "db", limits=limits)
+        for _ in range(2)
+    )
+    ids, client = [InMemory(server).start("work") for _ in range(2)], InMemory(elsewhere)
     until(lambda: all(client.get(id)["ttlMs"] > 4100 for id in ids))
     assert [client.get(id)["status"] for id in ids] == ["working", "working"]
     gate.set()
@@ -355,6 +360,25 @@ def test_a_subscriber_hears_of_its_own_task_even_if_that_has_ended():
     for each in bob, ada:
         each.protocol.close()
     until(lambda: "sansio-mcp task notices" not in [thread.name for thread in threading.enumerate()])
+
+
+@pytest.mark.parametrize("lists", [None, lambda *_: OneTool()])
+def test_a_change_is_announced_once_however_many_subscribe(lists):
+    changes, heard = Changes(), SimpleQueue()
+    server = server_of(OneTool(lambda *_: InputRequired({"a": FORM})), lists=lists)
+    server = with_tasks(server, ["work"], changes=changes)
+    subscribers = [Named(server, "ada") for _ in range(3)]
+    ada = subscribers[0]
+    ids = [ada.wait(ada.start("work"), "input_required")["taskId"] for _ in range(2)]
+    changes.listen(lambda notice: heard.put((notice.key, notice.params["status"])))
+    for each in subscribers:
+        each.send("subscriptions/listen", notifications={"taskIds": ids})
+        assert [heard.get(timeout=60) for _ in ids] == [(id, "input_required") for id in ids]
+    for id in ids:
+        ada.cancel(id)
+        assert heard.get(timeout=60) == (id, "cancelled")
+    for each in subscribers:
+        each.protocol.close()
 
 
 def test_a_broken_file_gives_a_clear_error_until_it_is_mended(tmp_path, caplog):
