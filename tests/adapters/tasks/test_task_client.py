@@ -90,7 +90,8 @@ def test_start_task_gives_the_result_if_no_task_was_made():
         return ToolResult.text("Done.") if request.answers else InputRequired({"a": FormQuestion("hello", TEXT)})
 
     with connect(server_of(OneTool(work)), answer=answer) as client:
-        assert (result := client.start_task("work")).joined_text == "Done."
+        result = client.start_task("work")
+        assert result.joined_text == "Done."
         with pytest.raises(TypeError, match="no task was made"):
             client.follow_task(result)
 
