@@ -1,6 +1,7 @@
 """Follows a task to its result. These generators do no I/O, so every client shares them."""
 
 from collections.abc import Generator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
 from sansio_mcp import ErrorCode, RpcError, ToolResult
@@ -20,7 +21,12 @@ def _follow_new(created: _Json, call: Call[Any]) -> _Steps[_Json]:
         raise InvalidResult(f"The server answered {call.method} with a task, which only a tool call can be", created)
     task_id = _member(created, "taskId", str)
     call.cleanup = Call.request("tasks/cancel", {"taskId": task_id})
-    task = yield from _Follower(task_id, call.options.get("timeout")).until_final()
+    try:
+        task = yield from _Follower(task_id, call.options.get("timeout")).until_final()
+    except Exception:  # The client makes the cleanup only when it ends the call itself.
+        with suppress(Exception):
+            yield Call.request("tasks/cancel", {"taskId": task_id})
+        raise
     call.cleanup = None
     return _result_of(task)
 

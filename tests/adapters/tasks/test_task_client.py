@@ -79,6 +79,9 @@ def test_call_tool_cancels_a_task_that_it_gives_up_and_follow_task_does_not():
         with pytest.raises(TimeoutError, match="no progress"):
             client.call_tool("work", {"name": "called"}, timeout=1)
         assert cancelled.get(timeout=60) == "called"
+        with pytest.raises(TimeoutError):
+            client.call_tool("work", {"name": "capped"}, max_timeout=1)
+        assert cancelled.get(timeout=60) == "capped"
         assert client.request("tasks/get", {"taskId": id})["status"] == "working"
         client.cancel_task(id)
         with pytest.raises(RpcError, match="was cancelled"):
@@ -133,12 +136,16 @@ def test_the_pause_is_the_servers_within_bounds():
     assert (pauses, others) == (pytest.approx([5, 0.02, 60, 1]), [])
 
 
-def test_a_question_that_stays_listed_is_asked_once():
+def test_a_question_that_stays_listed_is_asked_once_and_a_failure_to_answer_cancels_the_task():
     question = {"method": "elicitation/create", "params": {"message": "hello", "requestedSchema": TEXT}}
     asking = {**WORKING, "status": "input_required", "inputRequests": {"a": question}}
     client, _, others = scripted(asking, asking, DONE, answer=answer)
     client.call_tool("work")
     assert others == ["tasks/update"]
+    client, _, others = scripted(asking, answer=lambda question: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        client.call_tool("work")
+    assert others == ["tasks/cancel"]
 
 
 def test_polling_outlasts_a_brief_outage_but_not_a_long_one():
@@ -167,7 +174,7 @@ def test_the_manuals_example_for_many_machines(redis, processes, tmp_path, monke
     page = (Path(__file__).parents[3] / "docs" / "many-machines.md").read_text("utf-8")
     (tmp_path / "farm.py").write_text(re.search(r"^```py\n(.*?)^```", page, re.M | re.S)[1], "utf-8")
     monkeypatch.setenv("REDIS_URL", redis.url)
-    processes.start(re.search(r"^celery .*", page, re.M)[0], cwd=tmp_path)
+    processes.start(re.search(r"^celery -A .*", page, re.M)[0], cwd=tmp_path)
     web = processes.listen("uvicorn farm:app --fd {} --log-level warning", cwd=tmp_path)
     with connect(f"http://127.0.0.1:{web.port}/mcp", auth="a-token-for-this-page") as client:
         assert client.call_tool("render", {"frames": 2}).joined_text == "Rendered 2 frames for Ada."
