@@ -16,7 +16,7 @@ from ._celery import CeleryWorkers
 from ._loops import Arrival
 from ._methods import Methods, takes_tasks
 from ._notices import TOPIC, Notices
-from ._stores import open_store
+from ._stores import MemoryStore, Store
 from ._task import TASKS
 
 _METHODS = ("tasks/get", "tasks/update", "tasks/cancel")
@@ -71,6 +71,24 @@ def with_tasks(
         extensions=[*server.extensions, extension],
         observers=[*server.observers, Notices(methods, changes, server.lists is not None).observe],
     )
+
+
+def open_store(where: str | os.PathLike[str] | None) -> Store:
+    if where is None:
+        return MemoryStore()
+    if not isinstance(where, str | os.PathLike) or where in ("", ":memory:"):
+        raise TypeError(f'store is a path such as "tasks.db", a Redis URL, or None for memory, not {where!r}.')
+    if isinstance(where, str) and "://" in where:
+        if (scheme := where.partition("://")[0]) not in ("redis", "rediss", "unix"):
+            raise ValueError(
+                f"store takes a redis://, rediss:// or unix:// URL, not {scheme}://. For SQLite, give a path."
+            )
+        from ._redis_store import RedisStore
+
+        return RedisStore(where)
+    from ._sqlite_store import SqliteStore
+
+    return SqliteStore(where)
 
 
 def _names(tools: Iterable[str], server: Server) -> frozenset[str]:

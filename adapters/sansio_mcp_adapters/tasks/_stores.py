@@ -1,6 +1,5 @@
 """Where tasks are kept. A store holds bytes, and knows nothing of what they mean."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -58,24 +57,6 @@ class Outages:
             self._is_down = True
             raise Unavailable(self._part) from error
         self._is_down = False
-
-
-def open_store(where: str | os.PathLike[str] | None) -> Store:
-    if where is None:
-        return MemoryStore()
-    if not isinstance(where, str | os.PathLike) or where in ("", ":memory:"):
-        raise TypeError(f'store is a path such as "tasks.db", a Redis URL, or None for memory, not {where!r}.')
-    if isinstance(where, str) and "://" in where:
-        if (scheme := where.partition("://")[0]) not in ("redis", "rediss", "unix"):
-            raise ValueError(
-                f"store takes a redis://, rediss:// or unix:// URL, not {scheme}://. For SQLite, give a path."
-            )
-        from ._redis_store import RedisStore
-
-        return RedisStore(where)
-    from ._sqlite_store import SqliteStore
-
-    return SqliteStore(where)
 
 
 class MemoryStore:

@@ -145,6 +145,7 @@ def test_a_question_that_stays_listed_is_asked_once_and_a_failure_to_answer_canc
     client, _, others = scripted(asking, answer=lambda question: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         client.call_tool("work")
+    client.list_tools()  # The testing client runs the server only during a call.
     assert others == ["tasks/cancel"]
 
 

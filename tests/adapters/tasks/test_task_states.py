@@ -7,7 +7,8 @@ import pytest
 from tasks_rig import until
 
 from sansio_mcp import RpcError
-from sansio_mcp_adapters.tasks._stores import Key, open_store
+from sansio_mcp_adapters.tasks._extension import open_store
+from sansio_mcp_adapters.tasks._stores import Key
 from sansio_mcp_adapters.tasks._task import TRANSITIONS, Task, dump, load
 
 NEW = Task(id="a", caller="ada", created_at=0, updated_at=0, expires_at=100, lease=15, held_until=15)
