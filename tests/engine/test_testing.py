@@ -297,3 +297,14 @@ def test_a_handshake_that_was_interrupted_is_finished_by_the_next_call():
         client.call_tool(WORK)
     assert [each.name for each in client.list_tools()] == [WORK]
     assert client.send(request("raw", "tools/call", name=WORK))[0]["result"]["content"][0]["text"] == "{}"
+
+
+@pytest.mark.parametrize("revision", BOTH_ERAS)
+def test_what_is_not_json_is_refused(revision):
+    client = client_of(None, revision)
+    with pytest.raises(RpcError, match="-32700"):
+        client.call_tool(WORK, {"a": inf})
+    with pytest.raises(TypeError, match="set"):
+        client.call_tool(WORK, {"a": {1}})
+    with pytest.raises(LocalProtocolError, match="must be a Call"):
+        client.perform(Call.steps(step for step in [None]))

@@ -28,3 +28,8 @@ __all__ = [
     "ServerDescription",
     "Withdrawn",
 ]
+
+# So that tracebacks and reprs show where a name is imported from.
+for _name in __all__:
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__

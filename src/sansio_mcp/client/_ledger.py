@@ -28,6 +28,13 @@ NO_PARAMETERS: Mapping[str, str] = MappingProxyType({})
 _NEVER_CANCELLED = ("initialize", "server/discover")
 
 
+class Plan:
+    """A flow that has not started, and its arguments."""
+
+    flow: Callable[..., Flow[Any]]
+    given: tuple[Any, ...]
+
+
 class Ledger:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -60,6 +67,9 @@ class Ledger:
     ) -> None:
         """Sends a message that gets no response."""
         self.ready.append(Outgoing(data, None, method, self.revision, call, None, NO_PARAMETERS, cancels, self.session))
+
+    def end_opening(self, value: Any, error: BaseException | None) -> None:
+        self.opening = None
 
     def report(self, reason: str) -> None:
         self.ready.append(Fault(reason))
@@ -131,7 +141,7 @@ class Run:
         del self.ledger.runs[self]
         if reason is not None:
             self.cancel_request(reason)
-            if self.call is not None and (cleanup := self.call.cleanup) is not None:
+            if self.call is not None and isinstance(cleanup := self.call.cleanup, Plan):
                 self.call.cleanup = None
                 Run(self.ledger, cleanup, cleanup.flow, *cleanup.given).start_clock(self._timeout, self._timeout)
         if self.asked is not None:

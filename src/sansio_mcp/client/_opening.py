@@ -42,7 +42,7 @@ def until_open(run: Run) -> Flow[None]:
 
 def reopen(ledger: Ledger, revision: str | None = None) -> Run:
     """Starts an opening. It takes over the waiters of one that is under way."""
-    waiters: list[Callable[[Any, BaseException | None], object]] = [lambda *_: setattr(ledger, "opening", None)]
+    waiters: list[Callable[[Any, BaseException | None], object]] = [ledger.end_opening]
     if ledger.opening is not None:
         waiters, ledger.opening.waiters = ledger.opening.waiters, []
         ledger.opening.abort(Cancelled())

@@ -13,7 +13,7 @@ from .._wire.codec import to_wire
 from .._wire.meta import LogLevel
 from .._wire.revisions import ALL_REVISIONS
 from .._wire.schemas import Validator, default_validator
-from ._calls import Call
+from ._calls import Call, PlannedCall
 from ._errors import Cancelled, SessionLost
 from ._events import Asked, Event, Finished, Notification, Outgoing, Restart
 from ._ledger import Ledger, Run
@@ -139,7 +139,7 @@ class Protocol:
 
     def start(self, call: Call[_T]) -> Call[_T]:
         """Starts a call, and returns it. One `Finished` event follows, sooner or later."""
-        if not isinstance(call, Call):
+        if not isinstance(call, PlannedCall):
             raise LocalProtocolError(f"Start a Call, such as Call.list_tools(), not {call!r:.100}.")
         if call in self._runs:
             raise LocalProtocolError(f"{call!r} is already under way. Make a new Call for each start.")
@@ -152,7 +152,7 @@ class Protocol:
         self._inputs.append((self._start, call, timeout, ceiling, watchers))
         return call
 
-    def _start(self, call: Call[Any], timeout: float, ceiling: float, watchers: list[Any]) -> None:
+    def _start(self, call: PlannedCall[Any], timeout: float, ceiling: float, watchers: list[Any]) -> None:
         if self._closed is not None:
             return self._finish(call, watchers, None, self._closed.with_traceback(None))
         self._runs[call] = run = Run(self._ledger, call, call.flow, *call.given)

@@ -7,7 +7,7 @@ from .._base.envelope import notification
 from .._base.errors import LocalProtocolError
 from .._base.json import JsonObject
 from ._errors import InvalidResult, SessionLost
-from ._ledger import Flow, Run
+from ._ledger import Flow, Plan, Run
 from ._messages import encode_exactly, send_request
 from ._opening import until_open
 
@@ -59,7 +59,7 @@ def follow(run: Run, steps: Generator["Call[Any]", Any, _T]) -> Flow[_T]:
     try:
         step = next(steps)
         while True:
-            if not hasattr(step, "flow"):
+            if not isinstance(step, Plan):
                 raise LocalProtocolError(f"Each step must be a Call, such as Call.request(...), not {step!r}.")
             try:
                 value = yield from step.flow(run, *step.given)

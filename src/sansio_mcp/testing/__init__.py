@@ -3,10 +3,10 @@
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, Generic, TypeVar
 
-from . import Change, LocalProtocolError, LogLevel, Reply, Request, Server, client
-from ._base.json import JsonObject
+from .. import Change, LocalProtocolError, LogLevel, Reply, Request, Server, client
+from .._base.json import JsonObject
+from ..client import Call, Finished
 from ._link import Emit, Link, Pending
-from .client import Call, Finished
 
 __all__ = ["AsyncClient", "AsyncOpenCall", "Client", "OpenCall"]
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from attrs import fields_dict
 
-from . import Change, LocalProtocolError, Notification, Protocol, Reply, Request, Server, ServerInfo, client
-from .client import Asked, Call, Finished, Outgoing
+from .. import Change, LocalProtocolError, Notification, Protocol, Reply, Request, RpcError, Server, ServerInfo, client
+from ..client import Asked, Call, Finished, Outgoing
 
 Emit = Callable[[Notification], None]
 
@@ -72,7 +72,18 @@ class Link:
         except BaseException as error:
             self.cancel(pending, error)
             raise
+        if pending.finished and isinstance(pending.finished.error, LocalProtocolError):
+            await self._send_nan(pending)
         return pending
+
+    async def _send_nan(self, pending: Pending) -> None:
+        """The engine will not write NaN or infinity. Other clients do, so a test may want to see the server refuse."""
+        message = {"jsonrpc": "2.0", "id": 0, "method": pending.call.method, "params": pending.call.params}
+        try:
+            json.dumps(message, allow_nan=False)
+        except ValueError:
+            (refusal,) = await self.send(json.dumps(message).encode() + b"\n")
+            pending.finished = Finished(pending.call, None, RpcError(**refusal["error"]))
 
     def cancel(self, pending: Pending, error: BaseException | None = None) -> None:
         self.client.cancel(pending.call, error)
