@@ -39,7 +39,7 @@ def statements(body):
 
 def name_of(node):
     target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", node)
-    return getattr(target, "name", None) or getattr(target, "id", "_")
+    return getattr(target, "name", None) or getattr(target, "id", "")
 
 
 def find(module, name):
@@ -111,13 +111,13 @@ def entry(public_module, name):
     if not isinstance(node, ast.ClassDef):
         return [f"`{name} = {code(node.value)}`" * isinstance(node.value, ast.BinOp), text]
     found = members(module, node)
-    bases = [name_of(each) for each in node.bases if not name_of(each).startswith("_")]
+    bases = [name_of(each) for each in node.bases if re.match("[A-Z]", name_of(each))]
     head = f"A subclass of `{bases[0]}`." if bases else ""
     if "__init__" in found:
         head = f"`{name}({parameters(found['__init__'][0])})` {head}"
     elif hasattr(value, "__attrs_attrs__") or hasattr(value, "_fields"):
         head = f"`{name}({fields_of(value)})`"
-    listed = [member(*each, getattr(value, key, None)) for key, each in found.items() if not key.startswith("_")]
+    listed = [member(*each, getattr(value, key, None)) for key, each in found.items() if re.match("[^_]", key)]
     return [head.strip(), ast.get_docstring(node), "\n".join(listed)]
 
 
