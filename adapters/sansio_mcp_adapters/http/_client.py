@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from attrs import evolve
+
 from .._io.files import note_failure
 from .._io.runtime import Runtime
 from ._exchange import Exchange
@@ -15,6 +17,8 @@ Begin = Callable[[Response], Awaitable[object]]
 Write = Callable[[bytes, bool], Awaitable[object]]
 HasLeft = Callable[[], Awaitable[bool]]
 
+# A web server takes a write of any size at once, and would hold all of it for a client that does not read.
+PIECE_BYTES = 256 * 1024
 _FAREWELL_SECONDS = 1.0
 _GLANCE_SECONDS = 0.2
 
@@ -63,13 +67,18 @@ class Client:
         elif has_left is not None:
             self._runtime.spawn(wait, has_left)
 
-    def begin(self, response: Response) -> Awaitable[None]:
+    async def begin(self, response: Response) -> None:
         self.has_begun = True
-        return self._send(response.continues, self._begin, response)
+        if len(response.body) <= PIECE_BYTES or self._write is None:
+            return await self._send(response.continues, self._begin, response)
+        await self._send(True, self._begin, evolve(response, body=response.body[:PIECE_BYTES], continues=True))
+        await self.write(response.body[PIECE_BYTES:], more=response.continues)
 
-    def write(self, data: bytes, *, more: bool) -> Awaitable[None]:
+    async def write(self, data: bytes, *, more: bool) -> None:
         assert self._write is not None  # Or no response would continue.
-        return self._send(more, self._write, data, more)
+        for start in range(0, len(data), PIECE_BYTES):
+            has_more = more or start + PIECE_BYTES < len(data)
+            await self._send(has_more, self._write, data[start : start + PIECE_BYTES], has_more)
 
     async def say_farewell(self, data: bytes) -> None:
         self._timeout = _FAREWELL_SECONDS

@@ -137,12 +137,12 @@ class Exchange:
         """A `Protocol` that has received the body. Its events are the binding's to run."""
         self._begin("start")
         head, server, session, body = self._head, self.server, self._session, bytes(self._body)
-        if session is None:
-            peer = Peer(revision=None if head.stated_revision else _assumed_revision(server.revisions))
-        elif session.is_open:
-            peer = session.peer
-        else:  # It ended while the body was on its way.
+        if session is not None and not session.is_open:  # It ended while the body was on its way.
             head.refuse(404, NO_SESSION)
+        if session is not None:
+            peer = session.peer
+        else:
+            peer = Peer(revision=None if head.stated_revision else _assumed_revision(server.revisions))
         if not self._claim.hold(server.limits.weigh(body)):
             head.refuse(503, self._site.memory.no_room, body=body)
         self._body.clear()
@@ -155,7 +155,7 @@ class Exchange:
             screen_tool=screen.check_tool,
             peer=peer,
             replies_only=not head.takes_events or not self._site.can_stream,
-            wake=self._hear_from_session,
+            wake=None if session is None else self._hear_from_session,
         )
         if head.method == "POST":
             protocol.receive_message(body)

@@ -31,7 +31,7 @@ class Response:
     headers: Headers
     """Pairs of a name in lower case and a value."""
     body: bytes
-    """The whole body, or only the start of an event stream if the response `continues`."""
+    """The whole body, or only its start if the response `continues`."""
     continues: bool = False
     """Whether more of the body follows."""
 

@@ -10,7 +10,7 @@ from .._io.workers import Workers
 from .._jobs import Jobs
 from .._runner import Runner
 from ._auth import Auth
-from ._client import Client
+from ._client import PIECE_BYTES, Client
 from ._endpoint import Site
 from ._head import DeclaredTooLarge
 from .rules import Answered, Endpoint, Exchange, Response
@@ -44,7 +44,7 @@ async def drive_exchange(
     if write is None and site.can_stream:
         raise TypeError("Give drive_exchange a write function, or make the Endpoint with can_stream=False.")
     async with current_runtime() as runtime:
-        client, exchange = Client(runtime, site.stall_timeout, body, begin, write), None
+        client, exchange = Client(runtime, site.stall_timeout, body, begin, write if site.can_stream else None), None
         try:
             exchange = Exchange(endpoint, method, path, headers)
             context = None if site.auth is None else await _authenticate(runtime, exchange, site.auth)
@@ -126,8 +126,8 @@ class _Answer:
         is_last = exchange.is_over and (not jobs.running or jobs.missed_deadline)
         messages = jobs.outbox.take()
         response = None if client.has_begun else exchange.respond(messages, jobs.outbox.last_reply, is_last=is_last)
-        if is_last and not jobs.running:
-            exchange.close()  # Now, so that a client that stalls on the last write holds nothing.
+        if is_last and not jobs.running and sum(map(len, messages)) <= PIECE_BYTES:
+            exchange.close()  # Now, so that the client's next request finds the place free. A large answer keeps it.
         if response is not None:
             await client.begin(response)
         elif client.has_begun and (messages or is_last):

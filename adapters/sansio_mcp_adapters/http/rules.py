@@ -4,8 +4,11 @@ Make one `Endpoint`. For each request make an `Exchange`, and call in order: `ad
 of the body, `start`, `respond` until it gives a response, `frame` while that continues, and always `close`.
 """
 
+from .._public import claim
 from ._endpoint import Endpoint, Settings
 from ._exchange import Exchange
 from ._responses import Answered, Response
 
 __all__ = ["Answered", "Endpoint", "Exchange", "Response", "Settings"]
+
+claim(globals())

@@ -129,6 +129,23 @@ def test_a_message_heavier_than_the_budget_is_served_when_it_is_alone(serve):
     assert serve(max_held_bytes=40_000)(NESTED).text == "hi"
 
 
+@pytest.mark.anyio
+@pytest.mark.parametrize("progress", [False, True])
+async def test_a_large_answer_leaves_in_pieces_and_counts_until_it_has(progress):
+    class Reading(Gateway):
+        async def send(self, message):
+            await super().send(message)
+            if len(self.sent) == 3:
+                others.append((await asked(app, ECHO)).status)
+
+    app, others = ASGIApp(make_server(limits=Limits()), max_requests=1), []
+    ask = call("count", "x" * 1_000_000, progress=progress)
+    sent = await Reading(body_of(ask)).run(app, scope_of(ask))
+    assert from_asgi(sent).text == "x" * 1_000_000
+    assert max(len(each["body"]) for each in sent[1:]) == 256 * 1024
+    assert (others, (await asked(app, ECHO)).status) == ([503], 200)
+
+
 def test_a_hundred_images_fit_the_default_budget():
     endpoint, image = Endpoint(make_server(limits=Limits())), call("echo", "A" * 2_000_000)
     held = [opened(endpoint, image) for _ in range(100)]
