@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, contain, excerpt
 from .._base.framing import Lines
 from .._base.json import JsonObject
+from .._base.wire_log import wire_log
 from .._values.descriptions import ServerInfo
 from .._wire.codec import to_wire
 from .._wire.meta import LogLevel
@@ -117,7 +118,10 @@ class Protocol:
         ledger.now = now
         while True:
             if ready:
-                yield ready.popleft()
+                event = ready.popleft()
+                if wire_log and isinstance(event, Outgoing):
+                    wire_log("client ->", event.data)
+                yield event
             elif runnable:
                 run, value, error = runnable.popleft()
                 run.resume(value, error)

@@ -6,6 +6,7 @@ from .._base import limits as base
 from .._base.envelope import NOTIFICATION, RESPONSE, classify, failure, id_of_oversize, readable_id, success
 from .._base.errors import ErrorCode, RpcError, excerpt, quoted
 from .._base.json import JsonObject, decode
+from .._base.wire_log import wire_log
 from .._wire.meta import SUBSCRIPTION_ID
 from .._wire.revisions import COLUMNS
 from ._errors import Cancelled, InvalidResult, read_error
@@ -23,6 +24,8 @@ class Reader:
         self._limits = base.Limits(message_bytes=limits.message_bytes, nesting=limits.nesting)
 
     def read(self, data: bytes, origin: Outgoing | None = None) -> None:
+        if wire_log:
+            wire_log("client <-", data)
         try:
             message = decode(data, self._limits)
         except RpcError as error:

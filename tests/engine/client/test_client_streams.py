@@ -9,6 +9,7 @@ from client_script import NEW, OLD, Script, opened, text
 from conversation import CAPABILITIES, line
 from sansio_mcp import Limits as ServerLimits
 from sansio_mcp import ListChanged, LocalProtocolError, ResourceNotFound, ResourceUpdated, RpcError, ToolResult
+from sansio_mcp._base.wire_log import open_log
 from sansio_mcp.client import Call, Cancelled, InvalidResult, Limits, Notification, Progress, Protocol
 
 
@@ -295,3 +296,13 @@ def test_what_cannot_be_sent_fails_its_call_and_a_lone_surrogate_goes_as_an_esca
 def test_a_programmers_mistake_says_what_to_do(mistake, kind, words):
     with pytest.raises(kind, match=words):
         mistake()
+
+
+def test_the_wire_log_holds_both_directions(tmp_path, monkeypatch):
+    log = open_log(str(tmp_path / "wire.log"))
+    for module in ("_protocol", "_reading"):
+        monkeypatch.setattr(f"sansio_mcp.client.{module}.wire_log", log)
+    script, _ = calling()
+    script.receive_bytes(b"Ready\n")
+    sent, received = (tmp_path / "wire.log").read_text().splitlines()
+    assert sent.endswith(f"client -> {script.last.data.decode()}") and received.endswith("client <- Ready")
