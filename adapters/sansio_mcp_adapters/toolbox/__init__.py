@@ -1,6 +1,9 @@
 """Typed Python functions as an `Application`. All of the library's reflection is in this package."""
 
+from .._public import claim
 from ._annotations import Context, Schema
 from ._toolbox import Toolbox
 
 __all__ = ["Context", "Schema", "Toolbox"]
+
+claim(globals())

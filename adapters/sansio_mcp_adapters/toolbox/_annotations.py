@@ -1,11 +1,12 @@
 """What may stand in `Annotated`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from ._json_schema import kinds
-from ._shapes import JsonSchema, Mismatch, Shape, Unservable
+from ._json_schema import Definitions, JsonSchema, kinds
+from ._shapes import Mismatch, Shape, Unservable, built
 
 _T = TypeVar("_T")
 
@@ -57,38 +58,110 @@ class Schema:
         self.pattern = pattern
         self.extra = dict(extra or {})
 
+    # By this protocol of annotated-types, a `Schema` holds in a pydantic model too.
+    __is_annotated_types_grouped_metadata__ = True
 
-def annotated(shape: Shape, notes: Iterable[Any], definitions: Mapping[str, JsonSchema]) -> Shape:
-    """Notes are read by their attributes, so the bounds of annotated-types, pydantic and msgspec hold too."""
+    def __iter__(self) -> Iterator[Any]:
+        from pydantic import Field
+
+        given = {name: each for name, each in vars(self).items() if name != "extra" and each is not None}
+        yield Field(**given, json_schema_extra=self.extra or None)
+
+
+def package_of(cls: type) -> str:
+    return cls.__module__.partition(".")[0]
+
+
+def is_field(note: Any) -> bool:
+    """Whether it is what pydantic's `Field()` returns. Told by name, so that pydantic need not be imported."""
+    return any(each.__name__ == "FieldInfo" for each in type(note).__mro__)
+
+
+def flattened(notes: Iterable[Any]) -> Iterator[Any]:
+    """Each note, with those that only group others taken apart."""
     for note in notes:
         if note is FROM_CONTEXT:
             raise Unservable("Context[...] can only be the whole type of a function's parameter")
-        if isinstance(note, str):
-            note = Schema(note)
-        words = {name: text for name in ("title", "description") if isinstance(text := getattr(note, name, None), str)}
-        bounds = _bounds(note, kinds(shape.schema, definitions))
-        extra = note.extra if isinstance(note, Schema) else {}
-        shape = shape._replace(schema=shape.schema | words | bounds | extra)
-        if bounds:
-            shape = _checked(shape, bounds)
-        if isinstance(inner := getattr(note, "metadata", None), list):  # Where pydantic's Field keeps its bounds.
-            shape = annotated(shape, inner, definitions)
+        if (package_of(type(note)), type(note).__name__) == ("annotated_types", "Timezone"):
+            raise Unservable("nothing checks Timezone. Use a Predicate, or pydantic's AwareDatetime or NaiveDatetime")
+        if isinstance(text := getattr(note, "documentation", note), str):  # A string, or typing_extensions' Doc.
+            yield Schema(text)
+        elif is_field(note):
+            yield note
+            yield from flattened(note.metadata)
+            if not isinstance(note.discriminator, str | None):
+                yield note.discriminator
+        elif hasattr(note, "__is_annotated_types_grouped_metadata__") and not isinstance(note, Schema | type):
+            yield from flattened(note)
+        else:
+            yield note
+
+
+def needs_pydantic(note: Any) -> bool:
+    """Whether a note says more than `described` and `bounded` understand."""
+    if package_of(type(note)) != "pydantic":
+        return hasattr(note, "__get_pydantic_core_schema__") or hasattr(note, "__get_pydantic_json_schema__")
+    if is_field(note) or type(note).__name__ == "Strict":  # The toolbox is strict already.
+        return False
+    return {name for name, each in getattr(note, "__dict__", {}).items() if each is not None} != {"pattern"}
+
+
+def described(shape: Shape, notes: Iterable[Any]) -> Shape:
+    schema = dict(shape.schema)
+    for note in notes:
+        schema |= {name: text for name in ("title", "description") if isinstance(text := getattr(note, name, 0), str)}
+        if isinstance(note, Schema):
+            schema |= note.extra
+        elif is_field(note):
+            schema |= {"examples": [_example(shape, each) for each in note.examples]} if note.examples else {}
+            schema |= {"deprecated": True} if note.deprecated else {}
+            if callable(note.json_schema_extra):
+                note.json_schema_extra(schema := deepcopy(schema))
+            else:
+                schema |= note.json_schema_extra or {}
+    return shape._replace(schema=schema)
+
+
+def _example(shape: Shape, value: Any) -> Any:
+    try:
+        return shape.write(value)
+    except Mismatch:  # It is written as JSON already.
+        return value
+
+
+def bounded(shape: Shape, notes: Iterable[Any], definitions: Definitions) -> Shape:
+    """Notes are read by their attributes, so the bounds of annotated-types, pydantic and msgspec hold too."""
+    for note in notes:
+        if bounds := _bounds(note, kinds(shape.schema, definitions)):
+            shape = _checked(shape._replace(schema=shape.schema | bounds), bounds)
+        if hasattr(note, "func") and "annotated_types" in map(package_of, type(note).__mro__):  # A Predicate, or a Not.
+            shape = _tested(shape, note if callable(note) else note.func)
     return shape
 
 
-def _bounds(note: Any, bounded: set[str]) -> JsonSchema:
+def _tested(shape: Shape, predicate: Any) -> Shape:
+    def read(value: Any) -> Any:
+        result = shape.read(value)
+        if result is None or built(predicate, result):
+            return result
+        raise Mismatch(f"must pass the test {getattr(predicate, '__name__', type(predicate).__name__)}")
+
+    return shape._replace(read=read)
+
+
+def _bounds(note: Any, admitted: set[str]) -> JsonSchema:
     bounds: JsonSchema = {}
     for name, keywords in _BOUNDS.items():
         if (limit := getattr(note, name, None)) is None:
             continue
-        if not bounded & keywords.keys():
+        if not admitted & keywords.keys():
             raise Unservable(
                 f"{name}= bounds a JSON {' or '.join(keywords)}, and this type travels as "
-                f"{' or '.join(sorted(bounded))}. Check it in the function instead"
+                f"{' or '.join(sorted(admitted))}. Check it in the function instead"
             )
         if not _is_limit(name, limit):
             raise Unservable(f"{limit!r} is no value for {name}=")
-        bounds |= {keyword: limit for kind, keyword in keywords.items() if kind in bounded}
+        bounds |= {keyword: limit for kind, keyword in keywords.items() if kind in admitted}
     return bounds
 
 

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import sansio_mcp
-from sansio_mcp import InputRequired, Request, RpcError
+from sansio_mcp import ErrorCode, InputRequired, Request, RpcError
 
-from ._json_schema import branches
-from ._offers import INVALID_PARAMS
-from ._shapes import JsonSchema, Mismatch, Shape, Unservable
+from ._json_schema import JsonSchema, without_null
+from ._shapes import Mismatch, Shape, Unservable
 from ._types import Scope, Shapes
 
 _FORMATS = ("email", "uri", "date", "date-time")  # Elicitation, "Requested Schema".
@@ -43,7 +42,7 @@ class Form:
         try:
             return None if answers[key] is None else self._read(answers[key])
         except Mismatch as mismatch:
-            raise RpcError(INVALID_PARAMS, f"The answer does not fit the form: {mismatch}") from None
+            raise RpcError(ErrorCode.INVALID_PARAMS, f"The answer does not fit the form: {mismatch}") from None
 
 
 def _answers_so_far(request: Request) -> dict[str, Any]:
@@ -59,11 +58,8 @@ def _answers_so_far(request: Request) -> dict[str, Any]:
 
 def _field(schema: JsonSchema) -> JsonSchema:
     """A form knows no null, and few formats. An optional field is one that may be left empty."""
-    given = [each for each in branches([schema], {}) if each.get("type") != "null"]
-    if len(given) == 1:
-        schema = given[0] | {keyword: each for keyword, each in schema.items() if keyword != "anyOf"}
     return {
         keyword: each
-        for keyword, each in schema.items()
+        for keyword, each in without_null(schema).items()
         if each is not None and (keyword != "format" or each in _FORMATS)
     }

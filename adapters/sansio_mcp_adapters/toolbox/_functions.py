@@ -1,19 +1,20 @@
 """Reads a function's signature, and calls it."""
 
 import inspect
+import warnings
 from collections import abc
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import partial
 from types import NoneType
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
-from sansio_mcp import Reporter, Request
+from sansio_mcp import GetCompletions, Reporter, Request
 
 from ._annotations import FROM_CONTEXT, Schema
-from ._records import Member, Members, namespace_of
-from ._shapes import Mismatch, Shape, Unservable
-from ._types import Scope, Shapes, alternatives, evaluate, is_alias
+from ._members import Field, Member, Members, alternatives, declare, documented, is_alias
+from ._records import namespace_of
+from ._shapes import Mismatch, Shape, Unservable, blaming, unresolved
+from ._types import Scope, Shapes, evaluate
 
 Finish = Callable[[Any, Any], Any]
 """From what a function returned, and its request, to the result."""
@@ -32,6 +33,8 @@ class Function:
             signature = inspect.signature(function)
         except ValueError:
             raise Unservable("it has no signature to read. Wrap it in a function with annotations") from None
+        except NameError as error:  # From Python 3.14, this is where annotations are evaluated.
+            raise unresolved(error) from None
         self._function = function
         self._supplied: list[tuple[str, int]] = []
         self.name = default_name(function)
@@ -41,12 +44,18 @@ class Function:
 
         # What a partial has fixed is not for the client to choose.
         fixed = {name for each in layers if isinstance(each, partial) for name in each.keywords}
-        members = []
+        members, rest, words = [], None, documented(self.description)
         for parameter in signature.parameters.values():
             with blaming(f"parameter {parameter.name!r}"):
-                if parameter.name not in fixed and (member := self._take(parameter, serves)):
+                if parameter.kind is parameter.VAR_KEYWORD:
+                    annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+                    rest = self._shape_of(evaluate(annotation, self.scope.namespace))
+                elif parameter.name not in fixed and (member := self._take(parameter, serves, words)):
                     members.append(member)
-        self.arguments = Members(members)
+        # Nor may a key that goes to `**rest` stand in for the context, or for `self`.
+        unbound = getattr(layers[-1], "__func__", layers[-1])
+        named = inspect.signature(unbound).parameters.values() if rest else ()
+        self.arguments = Members(members, rest, fixed | {each.name for each in named if each.kind < each.VAR_KEYWORD})
 
         with blaming("its return type"):
             declared = signature.return_annotation
@@ -55,21 +64,27 @@ class Function:
         if get_origin(self.returns) in (abc.Awaitable, abc.Coroutine):
             self.is_async, self.returns = True, get_args(self.returns)[-1]
 
-    def _take(self, parameter: inspect.Parameter, serves: type[Request]) -> Member | None:
+    def _shape_of(self, annotation: Any) -> Shape:
+        return self.shapes.of(annotation, self.scope)
+
+    def _take(self, parameter: inspect.Parameter, serves: type[Request], words: Mapping[str, str]) -> Member | None:
+        if parameter.annotation is parameter.empty and serves is GetCompletions:  # A completer may be a lambda.
+            parameter = parameter.replace(annotation=str)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise Unservable(f"it is {parameter.kind.description}. Give each argument a name that it can be passed by")
         if parameter.annotation is parameter.empty:
             if parameter.name in ("self", "cls"):
                 raise Unservable("the method is not bound. Add it from an instance, as in box.tool(shop.reserve)")
             raise Unservable("it has no annotation. Give it a type, or Any")
-        if isinstance(parameter.default, Schema) or type(parameter.default).__name__ == "FieldInfo":  # pydantic's.
+        if isinstance(parameter.default, Schema):
             raise Unservable("its default only describes it. Move that into the type: Annotated[int, Schema(...)]")
         annotation = evaluate(parameter.annotation, self.scope.namespace)
         if (position := _supplied(annotation, serves)) is not None:
             self._supplied.append((parameter.name, position))
             return None
-        shape = self.shapes.of(annotation, self.scope)
-        return Member(parameter.name, shape, parameter.default is parameter.empty, parameter.default)
+        name, default = parameter.name, parameter.default
+        field = Field(name, name, annotation, default is parameter.empty, default)
+        return declare(field, self._shape_of, words, is_output=False)
 
     def run(self, values: dict[str, Any], finish: Finish, request: Request, reporter: Reporter, context: Any) -> Any:
         """The result, or an awaitable of it."""
@@ -113,7 +128,14 @@ def _supplied(annotation: Any, serves: type[Request]) -> int | None:
         return _supplied(wanted.__value__, serves)
     if get_origin(wanted) is Annotated and not others:
         inner, *notes = get_args(wanted)
-        return _CONTEXT if any(each is FROM_CONTEXT for each in notes) else _supplied(inner, serves)
+        if not any(each is FROM_CONTEXT for each in notes):
+            return _supplied(inner, serves)
+        if isinstance(inner, TypeVar):
+            warn(
+                "A bare Context is None unless the transport or the server's scope gives one. For progress and "
+                "logs, take a Reporter. To say what you expect, write Context[YourClass] or Context[Any]."
+            )
+        return _CONTEXT
     if all(isinstance(each, type) and issubclass(each, Request) for each in (wanted, *others)):
         if not issubclass(serves, (wanted, *others)):
             raise Unservable(f"its request is a {serves.__name__}, not a {wanted.__name__}")
@@ -121,9 +143,9 @@ def _supplied(annotation: Any, serves: type[Request]) -> int | None:
     return _REPORTER if wanted is Reporter and not others else None
 
 
-@contextmanager
-def blaming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Unservable as error:
-        raise error.within(place) from None
+def warn(message: str) -> None:
+    """Points at the user's line, however many calls of this package lie between."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)

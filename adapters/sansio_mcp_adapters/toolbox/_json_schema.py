@@ -1,10 +1,11 @@
-"""Reads JSON Schemas, and puts a foreign one in the form that hosts accept."""
+"""Reads JSON Schemas, and puts them in the form that hosts accept."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import NoneType
 from typing import Any
 
-from ._shapes import JsonSchema
+JsonSchema = dict[str, Any]
+Definitions = Mapping[str, JsonSchema]
 
 KINDS: dict[type, str] = {
     str: "string",
@@ -17,26 +18,26 @@ KINDS: dict[type, str] = {
 }
 DEFINITIONS = "#/$defs/"
 
-_HOLD_ONE = ("items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else")
-_HOLD_A_LIST = ("anyOf", "oneOf", "allOf", "prefixItems")
-_HOLD_BY_NAME = ("properties", "patternProperties", "dependentSchemas")
+_HOLD_ONE = {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
+_HOLD_A_LIST = {"anyOf", "oneOf", "allOf", "prefixItems"}
+_HOLD_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "$defs"}
 # Each of these means something only in the document that the schema came from.
-_LEFT_BEHIND = ("$schema", "$id", "$ref", "$defs", "definitions", "discriminator")
+_LEFT_BEHIND = {"$schema", "$id", "$ref", "$defs", "definitions", "discriminator"}
 
 
-def branches(schemas: Iterable[JsonSchema], definitions: Mapping[str, JsonSchema]) -> Iterator[JsonSchema]:
+def branches(schemas: Iterable[JsonSchema], definitions: Definitions) -> Iterator[JsonSchema]:
     """The alternatives that these schemas offer, past their unions and references."""
     for schema in schemas:
         if "$ref" in schema:
             yield from branches([definitions.get(schema["$ref"].removeprefix(DEFINITIONS), {})], definitions)
         elif alternatives := schema.get("anyOf") or schema.get("oneOf"):
-            outer = {"type": schema["type"]} if "type" in schema else {}
+            outer = {keyword: each for keyword, each in schema.items() if keyword not in ("anyOf", "oneOf")}
             yield from branches([outer | each for each in alternatives], definitions)
         else:
             yield schema
 
 
-def kinds(schema: JsonSchema, definitions: Mapping[str, JsonSchema]) -> set[str]:
+def kinds(schema: JsonSchema, definitions: Definitions) -> set[str]:
     """The JSON types that a schema does not rule out."""
     found: set[str] = set()
     for branch in branches([schema], definitions):
@@ -45,20 +46,61 @@ def kinds(schema: JsonSchema, definitions: Mapping[str, JsonSchema]) -> set[str]
     return found
 
 
+def classes(schema: JsonSchema, definitions: Definitions) -> set[type]:
+    """The classes of the parsed JSON that a schema does not rule out. 2.0 is an integer, and 2 a number."""
+    found = kinds(schema, definitions)
+    numbers = {int, float} if found & {"integer", "number"} else set()
+    return {cls for cls, kind in KINDS.items() if kind in found} | numbers
+
+
+def choices(schema: JsonSchema) -> list[Any] | None:
+    """The only values that a schema allows, if it lists them."""
+    return [schema["const"]] if "const" in schema else schema.get("enum")
+
+
+def tags_agree(schema: JsonSchema, given: Mapping[str, Any]) -> bool:
+    """False if a member such as `"kind": "circle"` shows that another object of a union is meant."""
+    for name, member in schema.get("properties", {}).items():
+        if (allowed := choices(member)) and name in given and given[name] not in allowed:
+            return False
+    return True
+
+
+def rebuilt(schema: JsonSchema, change: Callable[[Any], JsonSchema]) -> JsonSchema:
+    """A copy, with `change` applied to each schema that stands directly in it."""
+    copy = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLD_ONE and not (keyword == "additionalProperties" and value is False):
+            copy[keyword] = change(value)
+        elif keyword in _HOLD_A_LIST:
+            copy[keyword] = list(map(change, value))
+        elif keyword in _HOLD_BY_NAME:
+            copy[keyword] = {name: change(each) for name, each in value.items()}
+    return copy
+
+
 def adopt(schema: Any, follow: Callable[[str], JsonSchema]) -> JsonSchema:
     """A copy with no boolean for a schema, `items` in every array, and `follow(reference)` for each `$ref`."""
     if isinstance(schema, bool):
         return {} if schema else {"not": {}}
-    adopted = dict(follow(schema["$ref"])) if "$ref" in schema else {}
-    for keyword, value in schema.items():
-        if keyword in _HOLD_ONE and not (keyword == "additionalProperties" and value is False):
-            adopted[keyword] = adopt(value, follow)
-        elif keyword in _HOLD_A_LIST:
-            adopted[keyword] = [adopt(each, follow) for each in value]
-        elif keyword in _HOLD_BY_NAME:
-            adopted[keyword] = {name: adopt(each, follow) for name, each in value.items()}
-        elif keyword not in _LEFT_BEHIND:
-            adopted[keyword] = value
+    own = {keyword: each for keyword, each in schema.items() if keyword not in _LEFT_BEHIND}
+    adopted = (follow(schema["$ref"]) if "$ref" in schema else {}) | rebuilt(own, lambda each: adopt(each, follow))
     if "array" in adopted.get("type", ()):
         adopted.setdefault("items", {})
     return adopted
+
+
+def without_null(schema: JsonSchema) -> JsonSchema:
+    """`X | None` as plain `X`. Any other schema stays as it is."""
+    others = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
+    if len(others) != 1:
+        return schema
+    outer = {keyword: each for keyword, each in schema.items() if keyword != "anyOf" and each is not None}
+    return {**others[0], **outer}
+
+
+def with_plain_optionals(schema: Any) -> Any:
+    """Each `X | None = None` as plain `X`: one model's API refuses a property with `anyOf` and no `type`."""
+    if isinstance(schema, bool):
+        return schema
+    return rebuilt(without_null(schema) if schema.get("default", ...) is None else schema, with_plain_optionals)

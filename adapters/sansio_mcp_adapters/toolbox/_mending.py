@@ -1,112 +1,148 @@
-"""Undoes what hosts do to arguments: an object sent as a string, and a null sent for what was left out."""
+"""Undoes what hosts do to arguments: JSON sent as a string, and a null or "" sent for what was left out."""
 
-import json
 from collections.abc import Mapping
-from math import isfinite
+from functools import cache, cached_property
+from types import NoneType
 from typing import Any
 
-from sansio_mcp import Limits
+from sansio_mcp import Limits, parse_json
 
-from ._json_schema import KINDS, branches, kinds
-from ._shapes import JsonSchema
+from ._json_schema import JsonSchema, branches, classes, tags_agree
 
-# Inside a string, nesting escaped the engine's limit. An argument stands three levels into its message.
-_DEEPEST = Limits().nesting - 3
-
-
-def _finite(literal: str) -> float:
-    if not isfinite(number := float(literal)):
-        raise ValueError(f"{literal} is no JSON number")
-    return number
+# Inside a string, nesting escaped the engine's limit. The arguments stand two levels into their message.
+_DEEPEST = Limits().nesting - 2
+_LEFT_OUT = object()
+_NARROW_A_STRING = {"enum", "const", "pattern", "format", "minLength", "maxLength"}
 
 
-_parse = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+@cache
+def _limits(room: int) -> Limits:
+    return Limits(nesting=room)
 
 
-def decoded(text: str) -> Any:
+def _decoded(text: str, room: int) -> Any:
     """The JSON in a string, if the engine would have taken it outside one. Else the string."""
     try:
-        value = _parse(text)
-    except (ValueError, RecursionError):
+        return parse_json(text, _limits(room))
+    except ValueError:
         return text
-    level = [value]
-    for _ in range(_DEEPEST + 1):
-        containers = [each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)]
-        if not containers:
-            return value
-        level = [each for container in containers for each in container]
-    return text
 
 
 class Mender:
-    """For one input schema. It changes only what that schema would refuse."""
+    """For one input schema. It changes only what cannot fit, and returns the same object if all is well."""
 
     def __init__(self, schema: JsonSchema) -> None:
         self._schema = schema
-        self._definitions = schema.get("$defs", {})
-        self._containers: list[tuple[str, set[str]]] = []
-        self._with_members: set[str] = set()
-        for name, each in schema["properties"].items():
-            admitted = kinds(each, self._definitions)
-            if containers := admitted & {"array", "object"}:
-                if "string" not in admitted:
-                    self._containers.append((name, containers))
-                if any(keyword in repr(each) for keyword in ("'properties'", "'$ref'")):
-                    self._with_members.add(name)
-        has_optional = len(schema["properties"]) > len(schema.get("required", ()))
-        self.is_needed = bool(has_optional or self._containers or self._with_members)
+        self._places: dict[str, _Place] = {}
 
-    def mend(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        for name, containers in self._containers:
-            if type(text := arguments.get(name)) is str and KINDS[type(value := decoded(text))] in containers:
-                arguments = {**arguments, name: value}
-        if None in arguments.values() or (
-            self._with_members and any(_holds_null(arguments.get(name)) for name in self._with_members)
-        ):
-            arguments = self._without_nulls(dict(arguments), [self._schema])
-        return arguments
+    def mend(self, arguments: Mapping[str, Any]) -> Any:
+        return self._root.mend_object(arguments, _DEEPEST)
 
-    def _without_nulls(self, value: Any, schemas: list[JsonSchema]) -> Any:
-        """In a union it is not known yet which schema is meant, so a null stays if any of them takes it."""
-        if type(value) not in (dict, list):
-            return value
-        kind = KINDS[type(value)]
-        candidates: list[JsonSchema] = []
-        for each in branches(schemas, self._definitions):
-            if each not in candidates and kind in kinds(each, {}):  # Repeats would double at each level of a recursion.
-                candidates.append(each)
-        if all(not each for each in candidates):
-            return value
-        if kind == "array":
-            return [
-                self._without_nulls(item, [_item_schema(each, index) for each in candidates])
-                for index, item in enumerate(value)
-            ]
-        kept = {}
-        for name, member in value.items():
-            declared = [schema for each in candidates if (schema := _member_schema(each, name)) is not False]
-            is_absent = (
-                member is None
-                and any(
-                    name in each.get("properties", ()) and name not in each.get("required", ()) for each in candidates
-                )
-                and not any("null" in kinds(each, self._definitions) for each in declared)
-            )
-            if not is_absent:
-                kept[name] = self._without_nulls(member, declared)
-        return kept
+    @cached_property
+    def _root(self) -> "_Place":
+        return self.place([self._schema])
+
+    def place(self, schemas: list[Any]) -> "_Place":
+        """The same one for the same schemas, so that a recursive type has only so many."""
+        allowed: list[JsonSchema] = [{} if each is True else each for each in schemas if each is not False]
+        forms = {repr(each): each for each in branches(allowed, self._schema.get("$defs", {}))}
+        return self._places.setdefault("".join(forms), _Place(list(forms.values()), self))
 
 
-def _item_schema(schema: JsonSchema, index: int) -> Any:
-    first = schema.get("prefixItems", ())
-    return first[index] if index < len(first) else schema.get("items", {})
+class _Place:
+    """Where a value stands, with each form that it may have there. What any of them takes is left alone."""
 
+    def __init__(self, forms: list[JsonSchema], mender: Mender) -> None:
+        self._mender = mender
+        self._strings, self._arrays, self._objects = (
+            [each for each in forms if cls in classes(each, {})] for cls in (str, list, dict)
+        )
+        self._classes = {cls for each in forms for cls in classes(each, {})}
+        self._holds_only_text = self._classes <= {str, NoneType}
+        self._narrowed: dict[tuple[bool, ...], _Place] = {}
+        self.settled: set[type] = {int, float, bool} | (self._classes & {NoneType})
+        """The classes whose values never need mending here."""
+        if any(_NARROW_A_STRING.isdisjoint(each) for each in self._strings):
+            self.settled.add(str)
+        if not forms or {} in forms:
+            self.settled |= {list, dict}
 
-def _member_schema(schema: JsonSchema, name: str) -> Any:
-    return schema.get("properties", {}).get(name, schema.get("additionalProperties", {}))
+    def mend(self, value: Any, room: int, is_optional: bool = False) -> Any:
+        if type(value) is str and str not in self.settled:
+            if self._holds_only_text and value not in ("", "null"):
+                return value
+            value = self._meant_by(value, room, is_optional)
+        if type(value) is list:
+            return self._mend_array(value, room)
+        if type(value) is dict:
+            return self.mend_object(value, room)
+        return _LEFT_OUT if value is None and is_optional and NoneType not in self._classes else value
 
+    def _meant_by(self, text: str, room: int, is_optional: bool) -> Any:
+        meant = _decoded(text, room) if text else _LEFT_OUT
+        is_usable = type(meant) in self._classes or (is_optional and (meant is None or meant is _LEFT_OUT))
+        return meant if is_usable and type(meant) is not str and not self._fits(text) else text
 
-def _holds_null(value: Any) -> bool:
-    if type(value) is dict:
-        return any(map(_holds_null, value.values()))
-    return any(map(_holds_null, value)) if type(value) is list else value is None
+    def _fits(self, text: str) -> bool:
+        try:
+            return bool(self._strings) and self._string_validator.is_valid(text)
+        except UnicodeEncodeError:
+            return False
+
+    @cached_property
+    def _string_validator(self) -> Any:
+        import jsonschema_rs  # Here, because it is slow to import, and a server must start fast.
+
+        forms = [{keyword: each[keyword] for keyword in _NARROW_A_STRING & each.keys()} for each in self._strings]
+        return jsonschema_rs.validator_for({"anyOf": forms}, offline=True, validate_formats=True)
+
+    def _mend_array(self, given: list[Any], room: int) -> list[Any]:
+        first, later = self._items
+        if not first and later.settled.issuperset(map(type, given)):
+            return given
+        mended = given
+        for index, item in enumerate(given):
+            if (meant := (first[index] if index < len(first) else later).mend(item, room - 1)) is not item:
+                mended = list(given) if mended is given else mended
+                mended[index] = meant
+        return mended
+
+    @cached_property
+    def _items(self) -> tuple[list["_Place"], "_Place"]:
+        """The places of a tuple's items, and that of any later item."""
+        count = max((len(each.get("prefixItems", ())) for each in self._arrays), default=0)
+        rows = [[*each.get("prefixItems", ()), *[each.get("items", {})] * (count + 1)] for each in self._arrays]
+        *first, later = (self._mender.place([row[index] for row in rows]) for index in range(count + 1))
+        return first, later
+
+    def mend_object(self, given: Mapping[str, Any], room: int) -> Mapping[str, Any]:
+        declared, other = (self._narrowed_by(given) if len(self._objects) > 1 else self).members
+        changes = {}
+        for name, value in given.items():
+            place, is_optional = declared.get(name, other)
+            if type(value) not in place.settled and (meant := place.mend(value, room - 1, is_optional)) is not value:
+                changes[name] = meant
+        if not changes:
+            return given
+        return {name: each for name, each in {**given, **changes}.items() if each is not _LEFT_OUT}
+
+    def _narrowed_by(self, given: Mapping[str, Any]) -> "_Place":
+        agreeing = tuple(tags_agree(each, given) for each in self._objects)
+        if agreeing not in self._narrowed:
+            meant = [each for each, agrees in zip(self._objects, agreeing, strict=True) if agrees]
+            self._narrowed[agreeing] = self._mender.place(meant or self._objects)
+        return self._narrowed[agreeing]
+
+    @cached_property
+    def members(self) -> tuple[dict[str, tuple["_Place", bool]], tuple["_Place", bool]]:
+        """The place of each declared member and whether it is optional; then the same for any other member."""
+
+        def member(name: str | None) -> tuple[_Place, bool]:
+            schemas, is_optional = [], False
+            for each in self._objects:
+                properties = each.get("properties", {})
+                schemas.append(properties.get(name, each.get("additionalProperties", {})))
+                is_optional |= name in properties and name not in each.get("required", ())
+            return self._mender.place(schemas), is_optional
+
+        return {name: member(name) for each in self._objects for name in each.get("properties", ())}, member(None)

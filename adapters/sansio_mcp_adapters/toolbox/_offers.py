@@ -2,133 +2,194 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sansio_mcp import (
     CallTool,
     Completions,
+    ErrorCode,
+    GetCompletions,
     GetPrompt,
     Prompt,
     PromptArgument,
     ReadResource,
+    Reporter,
     Resource,
     ResourceTemplate,
     RpcError,
     Tool,
+    ToolError,
 )
 
 from . import _returns
-from ._functions import Function, blaming
-from ._json_schema import branches, kinds
-from ._mending import Mender, decoded
-from ._records import Member
-from ._shapes import Mismatch, Shape, Unservable, at
+from ._functions import Finish, Function, warn
+from ._json_schema import branches, choices, kinds, with_plain_optionals
+from ._mending import Mender
+from ._shapes import Mismatch, Shape, Unservable, blaming
+from ._types import Scope, Shapes
 
-INVALID_PARAMS = -32602
+_APP_SCHEME, _APP_MIME_TYPE = "ui://", "text/html;profile=mcp-app"  # The MCP Apps extension.
 
-
-def _named(function: Function, options: Mapping[str, Any]) -> dict[str, Any]:
-    if function.name == "<lambda>" and "name" not in options:
-        raise Unservable("a lambda has no name. Give it one with name=")
-    return {"name": function.name, "description": function.description, **options}
+Added = Mapping[Any, Shape]
+Published = Tool | Prompt | Resource | ResourceTemplate
 
 
-class ToolOffer:
-    def __init__(self, function: Callable[..., Any], added: Mapping[Any, Shape], options: Mapping[str, Any]) -> None:
-        self.function = Function(function, CallTool, added)
+class Offer:
+    """It takes the options that it knows out of `options`. The others are those of what is published."""
+
+    published: Published
+    finish: Finish
+
+    def __init__(self, function: Function, options: dict[str, Any]) -> None:
+        if function.name == "<lambda>" and "name" not in options:
+            raise Unservable("a lambda has no name. Give it one with name=")
+        options.setdefault("name", function.name)
+        options.setdefault("description", function.description)
+        self.function = function
+        self.tags = tag_set(options.pop("tags", ()))
+        self.is_async = function.is_async
+        self.schema = function.shapes.root(function.arguments.schema(is_output=False))
+        self.mender = Mender(self.schema)
+
+
+def tag_set(tags: Iterable[str]) -> frozenset[str]:
+    if isinstance(tags, str):
+        raise Unservable(f"tags go in a list or a set, as in [{tags!r}]")
+    return frozenset(tags)
+
+
+class _Prepared(dict[str, Any]):
+    """Arguments as the published schema takes them: without the nulls of its plain optionals."""
+
+    with_nulls: Mapping[str, Any]
+    """What the function gets, since a pydantic model tells a null from a member that was left out."""
+
+
+class ToolOffer(Offer):
+    def __init__(self, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, CallTool, added), options)
         with blaming("its return type"):
             output_schema, self.finish = _returns.for_tool(self.function, added)
-        input_schema = self.function.shapes.root(self.function.arguments.schema(is_output=False))
-        self.published = Tool(input_schema=input_schema, output_schema=output_schema, **_named(self.function, options))
-        self.mender = Mender(input_schema)
+        if (page := options.pop("ui", None)) is not None:
+            meta = options.get("meta") or {}
+            options["meta"] = {**meta, "ui": {**meta.get("ui", {}), "resourceUri": page}}
+        input_schema = with_plain_optionals(self.schema)
+        self.published = Tool(input_schema=input_schema, output_schema=output_schema, **options)
+        self._public_mender = self.mender if input_schema == self.schema else Mender(input_schema)
+        members = self.function.arguments.by_key
+        self._renamed = {other: key for key in members for other in members[key].other_keys if other not in members}
+
+    def prepare(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._renamed:
+            arguments = {self._renamed.get(key, key): each for key, each in arguments.items()}
+        mended: Mapping[str, Any] = self._public_mender.mend(arguments)
+        if mended is arguments or self._public_mender is self.mender:
+            return mended
+        prepared = _Prepared(mended)
+        prepared.with_nulls = self.mender.mend(arguments)
+        return prepared
+
+    def serve(self, request: CallTool, reporter: Reporter, context: Any) -> Any:
+        given = request.arguments
+        try:
+            values = self.function.arguments.read(given.with_nulls if type(given) is _Prepared else given)
+        except Mismatch as mismatch:
+            raise ToolError(f"Invalid arguments for tool {request.name!r}: {mismatch}") from None
+        return self.function.run(values, self.finish, request, reporter, context)
 
 
-class TextOffer:
+class TextOffer(Offer):
     """A prompt's arguments and a template's variables come as text, whatever their types."""
 
-    function: Function
-    published: Prompt | Resource | ResourceTemplate
+    def __init__(self, function: Function, added: Added, options: dict[str, Any]) -> None:
+        super().__init__(function, options)
+        self.completers: dict[str, _Completer] = {}
+        for name, completer in options.pop("complete", {}).items():
+            with blaming(f"the completer of {name!r}"):
+                self.completers[name] = _Completer(completer, name, function, added)
+        self.is_async |= any(each.function.is_async for each in self.completers.values())
 
-    def read(self, texts: Mapping[str, Any]) -> dict[str, Any]:
-        values = {}
+    def serve(self, request: GetPrompt | ReadResource, reporter: Reporter, context: Any) -> Any:
+        members = self.function.arguments
+        texts = request.arguments if isinstance(request, GetPrompt) else request.variables
+        known = {key: each for key, each in texts.items() if key in members.keys or members.rest}
         try:
-            for name, member in self.function.arguments.by_name.items():
-                if name in texts and not self._is_left_blank(member, texts[name]):
-                    values[name] = at(name, _text_reader(member.shape), texts[name])
-                elif member.required:
-                    raise Mismatch("is missing", name)
+            values = members.read(self.mender.mend(known))
         except Mismatch as mismatch:
-            raise RpcError(INVALID_PARAMS, f"Invalid arguments for {self.published.name!r}: {mismatch}") from None
-        return values
+            problem = f"Invalid arguments for {self.published.name!r}: {mismatch}"
+            raise RpcError(ErrorCode.INVALID_PARAMS, problem) from None
+        return self.function.run(values, self.finish, request, reporter, context)
 
-    def _is_left_blank(self, member: Member, text: Any) -> bool:
-        """A host that shows a form sends an empty string for a field that the user skipped."""
-        if text != "" or member.required:
-            return False
+    def complete(self, request: GetCompletions, reporter: Reporter, context: Any) -> Any:
+        if completer := self.completers.get(request.argument):
+            return completer.serve(request, reporter, context)
+        definitions, values = self.function.shapes.definitions, list[Any]()
+        for branch in branches([self.schema["properties"].get(request.argument, {})], definitions):
+            for each in branches([branch.get("items", branch)], definitions):
+                values += choices(each) or ((True, False) if each.get("type") == "boolean" else ())
+        texts = dict.fromkeys(_as_text(each) for each in values if each is not None)
+        return Completions(text for text in texts if text.casefold().startswith(request.value.casefold()))
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+class _Completer:
+    """Its first argument is what the user has typed. The others are arguments of the prompt or the template."""
+
+    def __init__(self, function: Callable[..., Any], argument: str, target: Function, added: Added) -> None:
+        known = target.arguments.keys
+        if argument not in known or not callable(function):
+            raise Unservable(f"complete= maps any of {sorted(known)} to a function")
+        self.function = Function(function, GetCompletions, added)
+        self._typed, *self._others = self.function.arguments.by_key or [""]
+        if not self._typed or not known.issuperset(self._others):
+            raise Unservable(f"it must take the text typed so far, and then any of {sorted(known)}")
+        self._mender = Mender(self.function.shapes.root(self.function.arguments.schema(is_output=False)))
+        self._write = Shapes(added, is_output=True).of(list[Any], Scope({})).write
+
+    def serve(self, request: GetCompletions, reporter: Reporter, context: Any) -> Any:
+        given = {key: each for key, each in request.arguments.items() if key in self._others}
         try:
-            member.shape.read(text)
-        except Mismatch:
-            return True
-        return False
+            values = self.function.arguments.read(self._mender.mend(given | {self._typed: request.value}))
+        except Mismatch:  # The user has not filled in what it depends on, or not yet rightly.
+            return Completions(())
+        return self.function.run(values, self._finish, request, reporter, context)
 
-    def complete(self, name: str, typed: str) -> Completions:
-        member = self.function.arguments.by_name.get(name)
-        choices: list[Any] = []
-        for branch in branches([member.shape.schema] if member else [], self.function.shapes.definitions):
-            for each in branches([branch.get("items", branch)], self.function.shapes.definitions):
-                choices += each.get("enum", (True, False) if each.get("type") == "boolean" else ())
-        texts = dict.fromkeys(
-            each if isinstance(each, str) else json.dumps(each) for each in choices if each is not None
-        )
-        return Completions(text for text in texts if text.casefold().startswith(typed.casefold()))
-
-
-def _text_reader(shape: Shape) -> Callable[[Any], Any]:
-    def read(text: Any) -> Any:
+    def _finish(self, value: Any, request: GetCompletions) -> Completions:
         try:
-            return shape.read(text)
-        except Mismatch:
-            return shape.read(_as_json(text))
-
-    return read
-
-
-def _as_json(text: Any) -> Any:
-    """An exploded variable is a list or a dict of texts."""
-    if isinstance(text, list):
-        return [decoded(each) for each in text]
-    return {name: decoded(each) for name, each in text.items()} if isinstance(text, dict) else decoded(text)
+            return value if isinstance(value, Completions) else Completions(map(_as_text, self._write(value)))
+        except Mismatch as mismatch:
+            raise self.function.misfit(mismatch) from None
 
 
 class PromptOffer(TextOffer):
-    def __init__(self, function: Callable[..., Any], added: Mapping[Any, Shape], options: Mapping[str, Any]) -> None:
-        self.function = Function(function, GetPrompt, added)
+    def __init__(self, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, GetPrompt, added), added, options)
         with blaming("its return type"):
             self.finish = _returns.for_prompt(self.function)
+        required = self.function.arguments.required
         arguments = [
-            PromptArgument(
-                name,
-                title=member.shape.schema.get("title"),
-                description=member.shape.schema.get("description"),
-                required=member.required,
-            )
-            for name, member in self.function.arguments.by_name.items()
+            PromptArgument(key, title=each.get("title"), description=each.get("description"), required=key in required)
+            for key, each in self.schema["properties"].items()
         ]
-        self.published = Prompt(arguments=arguments, **_named(self.function, options))
+        self.published = Prompt(arguments=arguments, **options)
 
 
 class ResourceOffer(TextOffer):
-    def __init__(
-        self, uri: str, function: Callable[..., Any], added: Mapping[Any, Shape], options: Mapping[str, Any]
-    ) -> None:
-        self.function = Function(function, ReadResource, added)
+    def __init__(self, uri: str, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, ReadResource, added), added, options)
+        if uri.startswith(_APP_SCHEME) and options.setdefault("mime_type", _APP_MIME_TYPE) == "text/html":
+            warn(f"Hosts show {uri!r} as an app only if its MIME type is {_APP_MIME_TYPE!r}. Leave mime_type out.")
         with blaming("its return type"):
-            mime_type, self.finish = _returns.for_resource(self.function, added, options.get("mime_type"))
-        described = _named(self.function, {**options, "mime_type": mime_type})
-        self.published = ResourceTemplate(uri, **described) if "{" in uri else Resource(uri, **described)
+            options["mime_type"], self.finish = _returns.for_resource(
+                self.function, added, options.get("mime_type"), options.get("meta")
+            )
+        self.published = ResourceTemplate(uri, **options) if "{" in uri else Resource(uri, **options)
         variables = self.published.variables if isinstance(self.published, ResourceTemplate) else ()
-        members = self.function.arguments.by_name
+        members = self.function.arguments.by_key
         for name in variables:
             if name not in members:
                 raise Unservable(f"{uri!r} has the variable {name!r}. Give the function a parameter of that name")

@@ -1,111 +1,16 @@
-"""Objects with named members: a function's arguments, attrs classes, dataclasses, named tuples and TypedDicts."""
+"""Classes with named fields: attrs classes, dataclasses, named tuples and TypedDicts."""
 
 import dataclasses
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
-from inspect import Parameter, signature
-from typing import Any, NamedTuple, NotRequired, Required, TypedDict, get_origin, get_type_hints
+from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from inspect import signature
+from typing import Any, NotRequired, Required, get_origin, get_type_hints
 
 import attrs
 
-from ._scalars import READ_AS_THEY_ARE
-from ._shapes import Convert, JsonSchema, Mismatch, Shape, Unservable, at
-
-NO_DEFAULT: Any = Parameter.empty
-
-
-class Member(NamedTuple):
-    name: str
-    shape: Shape
-    required: bool
-    default: Any = NO_DEFAULT
-
-
-class Field(NamedTuple):
-    """A member as its class declares it. `name` is what the constructor calls it."""
-
-    name: str
-    attribute: str
-    annotation: Any
-    required: bool
-    default: Any = NO_DEFAULT
-    in_constructor: bool = True
-
-
-class Members:
-    """Converts a dict of them, in either direction."""
-
-    def __init__(self, members: Sequence[Member]) -> None:
-        self.by_name = {each.name: each for each in members}
-        self._names = frozenset(self.by_name)
-        self._required = frozenset(each.name for each in members if each.required)
-        self._ready = {each.name: READ_AS_THEY_ARE.get(each.shape.read) for each in members}
-        self._structure: Any = None
-
-    def schema(self, *, is_output: bool) -> JsonSchema:
-        members = self.by_name.values()
-        schema: JsonSchema = {"type": "object", "properties": {each.name: _with_default(each) for each in members}}
-        if self._required:
-            schema["required"] = [each.name for each in members if each.required]
-        if not is_output:  # A misspelt argument must not pass for one that was left out.
-            schema["additionalProperties"] = False
-        return schema
-
-    def read(self, given: Any) -> dict[str, Any]:
-        if type(given) is dict:  # Most calls have only strings and integers, which leave nothing to build.
-            for name in given:
-                if type(given[name]) is not self._ready.get(name):
-                    break
-            else:
-                if self._required.issubset(given):
-                    return given.copy()
-        given = self._checked(given)
-        if self._structure is None:
-            self._structure = self._generate()
-        values: dict[str, Any] = self._structure(given, None)
-        return values
-
-    def write(self, values: Any) -> dict[str, Any]:
-        return {name: at(name, self.by_name[name].shape.write, each) for name, each in self._checked(values).items()}
-
-    def _checked(self, given: Any) -> dict[str, Any]:
-        if not isinstance(given, (dict, Mapping)):
-            raise Mismatch("must be an object")
-        if not self._required.issubset(given):
-            raise Mismatch("is missing", min(self._required.difference(given)))
-        if not self._names.issuperset(given):
-            raise Mismatch("is not expected", min(map(str, given.keys() - self._names)))
-        return dict(given)
-
-    def _generate(self) -> Any:
-        """On first use, so that a server with many tools starts fast."""
-        from cattrs import BaseConverter
-        from cattrs.gen import override
-        from cattrs.gen.typeddicts import make_dict_structure_fn
-
-        # Tags first: a union then drops a wrong member before it has read all that is nested there.
-        members = sorted(self.by_name.values(), key=lambda each: "enum" not in each.shape.schema)
-        hooks: dict[str, Any] = {
-            each.name: override(struct_hook=partial(at, each.name, each.shape.read)) for each in members
-        }
-        declare: Any = TypedDict
-        declared = declare("Members", dict.fromkeys(hooks, Any), total=False)
-        converter = BaseConverter(detailed_validation=False)
-        return make_dict_structure_fn(declared, converter, _cattrs_use_linecache=False, **hooks)
-
-
-def _with_default(member: Member) -> JsonSchema:
-    outer = dict(member.shape.schema)
-    others: list[JsonSchema] = [each for each in outer.pop("anyOf", ()) if each != {"type": "null"}]
-    if member.default is None and len(others) == 1 and "x-mcp-header" in (plain := others[0] | outer):
-        return plain  # A header's parameter must have one plain type. A null for it counts as left out.
-    if member.default is not NO_DEFAULT:
-        with suppress(Mismatch):  # A sentinel, say. The function still gets it; the schema cannot show it.
-            default = member.shape.write(member.default)
-            return {**member.shape.schema, "default": default}
-    return member.shape.schema
+from ._members import NO_DEFAULT, Field, Member, Members
+from ._shapes import Mismatch, Shape, Unservable, built, gathered, refusal, unresolved
 
 
 def _is_typed_dict(cls: type) -> bool:
@@ -120,7 +25,8 @@ def is_record(cls: type) -> bool:
     return attrs.has(cls) or dataclasses.is_dataclass(cls) or _is_typed_dict(cls) or _is_named_tuple(cls)
 
 
-def fields(cls: type, *, is_output: bool) -> list[Field]:
+@lru_cache(maxsize=256)  # Many tools share a class.
+def fields(cls: type, is_output: bool) -> list[Field]:
     """A result always has every field of its class. An argument has those that the constructor takes."""
     try:
         # Its own name too: a class that was made inside a function may refer to itself.
@@ -133,20 +39,13 @@ def fields(cls: type, *, is_output: bool) -> list[Field]:
     if _is_typed_dict(cls):
         return declared
     if is_output:
-        return [each._replace(required=True, default=NO_DEFAULT) for each in declared]
+        return [each._replace(required=True) for each in declared]
     taken = [each for each in declared if each.in_constructor]
     try:
         signature(cls).bind(**{each.name: None for each in taken})
     except TypeError as error:
         raise Unservable(f"it cannot be built from its fields ({error}). Describe it with add_type()") from None
     return taken
-
-
-def unresolved(error: Exception) -> Unservable:
-    return Unservable(
-        f"an annotation cannot be evaluated ({error}). "
-        "Define or import what it names at the top level of the module, and not only under TYPE_CHECKING"
-    )
 
 
 def namespace_of(declared: Any) -> dict[str, Any]:
@@ -182,29 +81,77 @@ def _is_required_key(annotation: Any, by_default: bool) -> bool:
     return _is_required_key(annotation.__origin__, by_default) if hasattr(annotation, "__metadata__") else by_default
 
 
-def record(cls: type, declared: Sequence[Field], shapes: Sequence[Shape], *, is_output: bool) -> Shape:
-    paired = list(zip(declared, shapes, strict=True))
-    members = Members([Member(field.name, shape, field.required, field.default) for field, shape in paired])
+def record(cls: type, declared: Sequence[Member], *, is_output: bool) -> Shape:
+    """Cattrs generates the code that builds an instance and takes it apart: on first use, for a quick start."""
+    members = Members(declared)
     schema = members.schema(is_output=is_output)
     if _is_typed_dict(cls):
         return Shape(schema, members.read, members.write)
+    builder, writer = cache(lambda: _builder(cls, declared)), cache(lambda: _writer(cls, declared))
+    # Cattrs knows nothing of a default that only a pydantic `Field` holds.
+    needed = members.required | {each.key for each in declared if each.make_default}
 
     def read(given: Any) -> Any:
-        return built(lambda values: cls(**values), members.read(given))
+        if type(given) is not dict or not needed <= given.keys() <= members.keys:
+            return built(lambda values: cls(**values), members.read(given))
+        try:
+            return builder()(given)
+        except ExceptionGroup as group:
+            failure = _failure(group, declared)
+        raise failure
 
     def write(value: Any) -> Any:
         if not isinstance(value, cls):
             raise Mismatch(f"must be a {cls.__name__}")
-        return {field.name: at(field.name, shape.write, getattr(value, field.attribute)) for field, shape in paired}
+        try:
+            return writer()(value)
+        except Mismatch:  # Again, field by field, to say where.
+            return members.write({each.name: getattr(value, each.attribute) for each in declared})
 
     return Shape(schema, read, write, cls)
 
 
-def built(build: Convert, given: Any) -> Any:
-    """A `ValueError` is how a class refuses what it is given. Any other error is a bug, and stays hidden."""
-    try:
-        return build(given)
-    except ValueError as error:
-        # An attrs validator adds its field and its options to the message.
-        reason = error.args[0] if len(error.args) > 1 and isinstance(error.args[0], str) else error
-        raise Mismatch(f"is not valid: {reason}") from None
+def _attribute(name: str, alias: str, convert: Any, required: bool) -> Any:
+    """A field as cattrs reads it. In place of a type it has the function that converts the field."""
+    make: Any = attrs.Attribute
+    default = attrs.NOTHING if required else None
+    return make(name, default, None, True, None, None, True, False, type=convert, alias=alias)
+
+
+def _builder(cls: type, members: Sequence[Member]) -> Any:
+    from cattrs import BaseConverter
+    from cattrs.gen import make_dict_structure_fn_from_attrs, override
+
+    converter = BaseConverter(detailed_validation=True)
+    call_the_type = converter.get_structure_hook(int)
+    # Numbered, because a field's own name could be that of one of cattrs' parameters, such as `cl`.
+    numbered = {f"field_{index}": each for index, each in enumerate(members)}
+    attributes = [_attribute(name, each.name, each.shape.read, each.required) for name, each in numbered.items()]
+    keys: Any = {name: override(rename=each.key, struct_hook=call_the_type) for name, each in numbered.items()}
+    variables = {each.__name__: Any for each in getattr(cls, "__parameters__", ())}
+    return make_dict_structure_fn_from_attrs(attributes, cls, converter, variables, _cattrs_use_linecache=False, **keys)
+
+
+def _failure(group: ExceptionGroup[Exception], members: Sequence[Member]) -> Exception:
+    """Cattrs reports the error of each field, with a note that names it, or else that of the constructor."""
+    parts = []
+    for error in group.exceptions:
+        names = [note.name for note in getattr(error, "__notes__", ()) if hasattr(note, "name")]
+        if not names or not isinstance(error, Mismatch):
+            return refusal(error) if isinstance(error, ValueError) else error
+        parts.append((members[int(names[-1].removeprefix("field_"))].key, error))
+    return gathered(parts)
+
+
+def _writer(cls: type, members: Sequence[Member]) -> Any:
+    from cattrs import BaseConverter
+    from cattrs.gen import make_dict_unstructure_fn_from_attrs
+
+    class Converter(BaseConverter):
+        def get_unstructure_hook(self, type: Any, cache_result: bool = True) -> Any:
+            return type
+
+    attributes = [_attribute(each.attribute, each.key, each.shape.write, True) for each in members if each.is_written]
+    return make_dict_unstructure_fn_from_attrs(
+        attributes, cls, Converter(), _cattrs_use_linecache=False, _cattrs_use_alias=True
+    )

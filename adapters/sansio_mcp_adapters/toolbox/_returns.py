@@ -6,6 +6,8 @@ from inspect import formatannotation
 from types import NoneType
 from typing import Annotated, Any, Never, NoReturn, Union, get_args, get_origin
 
+from attrs import evolve
+
 from sansio_mcp import (
     CallTool,
     Content,
@@ -21,8 +23,10 @@ from sansio_mcp import (
 )
 
 from ._functions import Finish, Function
-from ._shapes import JsonSchema, Mismatch, Shape, Unservable
-from ._types import Shapes, alternatives, is_alias
+from ._json_schema import JsonSchema
+from ._members import alternatives, is_alias
+from ._shapes import Mismatch, Shape, Unservable
+from ._types import Shapes
 
 _BLOCKS = get_args(Content)
 _JSON = "application/json"
@@ -87,11 +91,12 @@ def for_tool(function: Function, added: Mapping[Any, Shape]) -> tuple[JsonSchema
     has_schema = data == outcomes and bool(shape.schema) and not all(each in (str, NoneType) for each in bare)
     takes_text = not has_schema and bare != [NoneType]
     may_list_blocks = data != outcomes or not shape.schema
+    has_text_rules = bare == [str] and data != bare
     lists_only_blocks = data != outcomes and not any(map(_items, data))
 
     def finish(value: Any, request: CallTool) -> Any:
         if type(value) is str and takes_text:
-            return ToolResult.text(value)
+            return ToolResult.text(str(_written(shape, value, function)) if has_text_rules else value)
         if isinstance(value, (ToolResult, InputRequired)):
             return value
         if has_schema:
@@ -116,12 +121,26 @@ def _block(value: Any) -> Any:
     return TextContent(value) if isinstance(value, str) else value
 
 
-def for_resource(function: Function, added: Mapping[Any, Shape], mime_type: str | None) -> tuple[str | None, Finish]:
+def for_resource(
+    function: Function, added: Mapping[Any, Shape], mime_type: str | None, meta: Mapping[str, Any] | None
+) -> tuple[str | None, Finish]:
     outcomes = _outcomes(function.returns, ResourceResult, InputRequired, NoneType)
     data = [each for each in outcomes if _bare(each) not in (str, bytes)]
     shape = _shape_of(data, function, Shapes(added, is_output=True))
 
     def finish(value: Any, request: ReadResource) -> Any:
+        result = as_result(value, request)
+        if isinstance(result, InputRequired) or not (meta or mime_type):
+            return result
+        contents = [
+            evolve(each, meta=each.meta or meta, mime_type=each.mime_type or mime_type)
+            if each.uri == request.uri
+            else each
+            for each in result.contents
+        ]
+        return evolve(result, contents=contents)
+
+    def as_result(value: Any, request: ReadResource) -> ResourceResult | InputRequired:
         if isinstance(value, (ResourceResult, InputRequired)):
             return value
         if value is None:
@@ -130,8 +149,8 @@ def for_resource(function: Function, added: Mapping[Any, Shape], mime_type: str 
             return ResourceResult.text(request.uri, value, mime_type=mime_type or _MIME_TYPES[str])
         if isinstance(value, bytes):
             return ResourceResult.blob(request.uri, value, mime_type=mime_type or _MIME_TYPES[bytes])
-        block: Any = ToolResult.structured(_written(shape, value, function)).content[0]  # The engine's own JSON.
-        return ResourceResult.text(request.uri, block.text, mime_type=mime_type or _JSON)
+        text = ToolResult.structured(_written(shape, value, function)).joined_text  # The engine's own JSON.
+        return ResourceResult.text(request.uri, text, mime_type=mime_type or _JSON)
 
     implied = {_JSON if each in data else _MIME_TYPES[_bare(each)] for each in outcomes}
     is_known = len(implied) == 1 and (not data or "type" in shape.schema) and shape.schema.get("type") != "string"

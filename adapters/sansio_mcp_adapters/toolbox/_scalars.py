@@ -1,15 +1,17 @@
-"""The types that JSON holds as one string, number, boolean or null."""
+"""The types that JSON holds as one string, number, boolean or null. The list is closed: pydantic has the rest."""
 
 import re
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Callable, Iterable
 from enum import Enum
+from functools import cache
 from math import isfinite
+from operator import methodcaller
 from types import NoneType
 from typing import Any
 
-from ._json_schema import KINDS
-from ._shapes import JsonSchema, Mismatch, NoSuchChoice, Shape, Unservable
+from ._json_schema import KINDS, JsonSchema
+from ._shapes import Mismatch, Shape, Unservable
 
 _LARGEST_EXACT_FLOAT = 2**53
 
@@ -19,6 +21,8 @@ _DURATION = r"(-)?P(?:([0-9]+)W)?(?:([0-9]+)D)?(?:T(?:([0-9]+)H)?(?:([0-9]+)M)?(
 _UUID = "[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"
 _DECIMAL = r"-?[0-9]+(\.[0-9]+)?"  # No exponent: a few bytes could stand for a number of any size.
 _WHOLE_NUMBER = "(0|-?[1-9][0-9]*)"
+
+_iso = methodcaller("isoformat")
 
 
 def _string(value: Any) -> str:
@@ -40,6 +44,8 @@ def _integer(value: Any) -> int:
 
 
 def _float(value: Any) -> float:
+    if type(value) is float and isfinite(value):
+        return value
     if not isinstance(value, float | int) or type(value) is bool:
         raise Mismatch("must be a number")
     try:
@@ -70,9 +76,11 @@ def _spelled(
 ) -> Shape:
     """A value that travels as a string. The pattern comes first, since Python's parsers take much more."""
     wanted = f"must be a string such as {example!r}"
+    compiled = cache(lambda: re.compile(pattern))  # On first use, so that a server starts fast.
+    always_fits = cls if spell is _iso else None
 
     def read(text: Any) -> Any:
-        if type(text) is not str or not re.fullmatch(pattern, text):
+        if type(text) is not str or not compiled().fullmatch(text):
             raise Mismatch(wanted)
         try:
             return parse(text)
@@ -80,7 +88,9 @@ def _spelled(
             raise Mismatch(wanted) from None
 
     def write(value: Any) -> str:
-        if not isinstance(value, cls) or not re.fullmatch(pattern, text := spell(value)):
+        if type(value) is always_fits:
+            return spell(value)
+        if not isinstance(value, cls) or not compiled().fullmatch(text := spell(value)):
             raise Mismatch(f"must be a {cls.__name__} that can be written like {example!r}")
         return text
 
@@ -102,7 +112,6 @@ PLAIN: dict[Any, Shape] = {
         contentEncoding="base64",
     ),
 }
-READ_AS_THEY_ARE = {PLAIN[cls].read: cls for cls in (str, int, bool)}
 INT_OR_FLOAT = Shape({"type": "number"}, _number, _number)
 INTEGER_KEY = _spelled(int, "12", _WHOLE_NUMBER, int, str)
 
@@ -129,10 +138,6 @@ def standard(cls: type, *, is_output: bool) -> Shape | None:
         case "pathlib", name if name.endswith("Path"):
             return _spelled(cls, "notes/today.txt", r"[^\x00]+", cls, str, minLength=1)
     return None
-
-
-def _iso(value: Any) -> str:
-    return str(value.isoformat())
 
 
 def _from_iso(cls: Any) -> Callable[[str], Any]:
@@ -173,13 +178,13 @@ def choice(values: Iterable[Any], cls: type | None = None) -> Shape:
         try:
             return given[type(value) is bool, value]
         except (KeyError, TypeError):
-            raise NoSuchChoice(wanted) from None
+            raise Mismatch(wanted) from None
 
     def write(value: Any) -> Any:
         try:
             return written[type(value), value]
         except (KeyError, TypeError):
-            raise NoSuchChoice(f"must be a {cls.__name__}" if cls else wanted) from None
+            raise Mismatch(f"must be a {cls.__name__}" if cls else wanted) from None
 
     by_kind: dict[str, list[Any]] = {}
     for each in written.values():

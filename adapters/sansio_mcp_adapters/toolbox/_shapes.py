@@ -1,10 +1,18 @@
 """A type as JSON has it, and the ways to build one such type from others."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from typing import Any, NamedTuple
 
-JsonSchema = dict[str, Any]
+from ._json_schema import Definitions, JsonSchema, branches, classes, tags_agree
+
 Convert = Callable[[Any], Any]
+
+MOST_FAULTS = 10
+_MOST_ALIKE = 64  # Honest values hardly ever share a hash. A set of n that do takes n * n steps to build.
 
 
 class Shape(NamedTuple):
@@ -18,18 +26,30 @@ class Shape(NamedTuple):
 
 
 class Unservable(TypeError):
-    """The programmer's mistake, found on registration. Each layer that it leaves adds where it was."""
-
-    def within(self, place: str) -> "Unservable":
-        return Unservable(f"{place}: {self}")
+    """The programmer's mistake, found on registration."""
 
 
-class Mismatch(Exception):
-    """A value that does not fit its type."""
+def unresolved(error: Exception) -> Unservable:
+    return Unservable(
+        f"an annotation cannot be evaluated ({error}). "
+        "Define or import what it names at the top level of the module, and not only under TYPE_CHECKING"
+    )
 
-    def __init__(self, problem: str, *path: str | int) -> None:
-        self.problem = problem
-        self.path = list(path)
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Says where an `Unservable` came from."""
+    try:
+        yield
+    except Unservable as error:
+        raise Unservable(f"{place}: {error}") from None
+    except NameError as error:  # Python evaluates a `type` alias, and from 3.14 any annotation, when it is read.
+        raise Unservable(f"{place}: {unresolved(error)}") from None
+
+
+class Fault(NamedTuple):
+    problem: str
+    path: tuple[Any, ...] = ()
 
     def __str__(self) -> str:
         # Both parts may quote the peer, whose text can be huge or hold a lone surrogate.
@@ -37,21 +57,54 @@ class Mismatch(Exception):
         return f"{place} {self.problem[:500].encode(errors='backslashreplace').decode()}"
 
 
-class NoSuchChoice(Mismatch):
-    """In a union this most likely means that another member was meant, so it is the last thing to report."""
+class Mismatch(ValueError):
+    """A value that does not fit its type, in one place or in several."""
+
+    def __init__(self, *faults: Fault | str) -> None:
+        self.faults = [Fault(each) if isinstance(each, str) else each for each in faults[:MOST_FAULTS]]
+
+    def __str__(self) -> str:
+        return "; ".join(map(str, self.faults))
+
+
+def gathered(parts: Sequence[tuple[Any, Mismatch]]) -> Mismatch:
+    """One for a whole value. Each part's first fault comes first, so that no part crowds out another."""
+    firsts = [(step, mismatch.faults[0]) for step, mismatch in parts]
+    others = [(step, fault) for step, mismatch in parts for fault in mismatch.faults[1:]]
+    return Mismatch(*(Fault(fault.problem, (step, *fault.path)) for step, fault in firsts + others))
+
+
+def converted(parts: Iterable[tuple[Any, Convert, Any]]) -> list[Any]:
+    """Converts each part of a value, given as its step in a path, its converter and itself."""
+    results, failed = [], []
+    for step, convert, value in parts:
+        try:
+            results.append(convert(value))
+        except Mismatch as mismatch:
+            failed.append((step, mismatch))
+            if len(failed) == MOST_FAULTS:
+                break
+    if failed:
+        raise gathered(failed)
+    return results
+
+
+def refusal(error: ValueError) -> Mismatch:
+    """A `ValueError` is how the user's code refuses what it is given. Any other error is a bug, and stays hidden."""
+    # An attrs validator adds its field and its options to the message.
+    reason = error.args[0] if len(error.args) > 1 and isinstance(error.args[0], str) else error
+    return Mismatch(f"is not valid: {reason}")
+
+
+def built(build: Convert, given: Any) -> Any:
+    try:
+        return build(given)
+    except ValueError as error:
+        raise refusal(error) from None
 
 
 def unchanged(value: Any) -> Any:
     return value
-
-
-def at(step: str | int, convert: Convert, value: Any, _: object = None) -> Any:
-    """Converts part of a value. cattrs passes its hooks a type as well."""
-    try:
-        return convert(value)
-    except Mismatch as mismatch:
-        mismatch.path.insert(0, step)
-        raise
 
 
 def _given_array(value: Any) -> list[Any]:
@@ -61,28 +114,54 @@ def _given_array(value: Any) -> list[Any]:
 
 
 def _returned_array(value: Any) -> Iterable[Any]:
-    if type(value) is not list and (isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable)):
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise Mismatch("must be a list")
     return value
 
 
-def array(item: Shape, collect: Callable[[Any], Any]) -> Shape:
-    def read(value: Any) -> Any:
-        return collect([at(index, item.read, each) for index, each in enumerate(_given_array(value))])
+def _each(convert: Convert, as_array: Convert) -> Convert:
+    """As `converted`, but a good array does not pay for its indexes."""
 
-    def write(value: Any) -> Any:
-        return [at(index, item.write, each) for index, each in enumerate(_returned_array(value))]
+    def convert_all(value: Any) -> list[Any]:
+        results: list[Any] = []
+        failed: list[tuple[int, Mismatch]] = []
+        for each in value if type(value) is list else as_array(value):
+            try:
+                results.append(convert(each))
+            except Mismatch as mismatch:
+                failed.append((len(results) + len(failed), mismatch))
+                if len(failed) == MOST_FAULTS:
+                    break
+        if failed:
+            raise gathered(failed)
+        return results
 
-    return Shape({"type": "array", "items": item.schema}, read, write)
+    return convert_all
 
 
-def unique_array(item: Shape, collect: Callable[[Any], Any]) -> Shape:
-    ordered = array(item, unchanged)
+def array(item: Shape, collect: Convert) -> Shape:
+    read = _each(item.read, _given_array)
+    return Shape(
+        {"type": "array", "items": item.schema},
+        read if collect is list else lambda value: collect(read(value)),
+        _each(item.write, _returned_array),
+    )
+
+
+def _spread_out(keys: list[Any]) -> list[Any]:
+    """Integers, and so UUIDs and decimals, hash the same in every process: a peer can choose them to collide."""
+    if len(keys) > _MOST_ALIKE and max(Counter(map(hash, keys)).values()) > _MOST_ALIKE:
+        raise Mismatch(f"has more than {_MOST_ALIKE} members with the same hash")
+    return keys
+
+
+def unique_array(item: Shape, collect: Convert) -> Shape:
+    ordered = array(item, list)
 
     def read(value: Any) -> Any:
         items = ordered.read(value)
         try:
-            return collect(items)
+            return collect(_spread_out(items))
         except TypeError:
             raise Mismatch("must hold only what can be in a set") from None
 
@@ -100,7 +179,7 @@ def fixed_array(items: Sequence[Shape]) -> Shape:
     def convert(converters: list[Convert], values: list[Any]) -> list[Any]:
         if len(values) != len(items):
             raise Mismatch(f"must have {len(items)} items")
-        return [at(index, converters[index], each) for index, each in enumerate(values)]
+        return converted(zip(range(len(items)), converters, values, strict=True))
 
     readers, writers = [each.read for each in items], [each.write for each in items]
     # `items` admits every position's type, for the hosts that know nothing of `prefixItems`.
@@ -119,7 +198,8 @@ def mapping(key: Shape, item: Shape) -> Shape:
         def convert(value: Any) -> Any:
             if not isinstance(value, (dict, Mapping)):
                 raise Mismatch("must be an object")
-            return {at(name, convert_key, name): at(name, convert_item, each) for name, each in value.items()}
+            keys = _spread_out(converted([(name, convert_key, name) for name in value]))
+            return dict(zip(keys, converted([(name, convert_item, value[name]) for name in value]), strict=True))
 
         return convert
 
@@ -129,19 +209,39 @@ def mapping(key: Shape, item: Shape) -> Shape:
     return Shape(schema, converter(key.read, item.read), converter(key.write, item.write))
 
 
-def union(members: Sequence[Shape]) -> Shape:
+def union(members: Sequence[Shape], definitions: Definitions) -> Shape:
     """The first member that fits wins. An instance of a member's own class is written as that member."""
     if len(members) == 1:
         return members[0]
-    read, write_any = _first_fit([each.read for each in members]), _first_fit([each.write for each in members])
-    classes = [each.cls for each in members]
-    by_class = {each.cls: each.write for each in members if classes.count(each.cls) == 1}
+
+    @cache  # Not before the first call, when a recursive type's definition is complete.
+    def admitting(cls: type) -> list[Shape]:
+        return [each for each in members if cls in classes(each.schema, definitions)] or list(members)
+
+    def read(value: Any) -> Any:
+        cls: type = type(value)
+        likely = admitting(cls)
+        if len(likely) == 1:
+            return likely[0].read(value)
+        if cls is dict:
+            likely = [each for each in likely if is_meant(each, value)] or likely
+        return _first_fit([each.read for each in likely], value)
+
+    def is_meant(member: Shape, value: dict[str, Any]) -> bool:
+        return any(tags_agree(each, value) for each in branches([member.schema], definitions))
+
+    def write(value: Any) -> Any:
+        own = by_class.get(type(value))
+        return own(value) if own else _first_fit([each.write for each in members], value)
+
+    own_classes = [each.cls for each in members]
+    by_class = {each.cls: each.write for each in members if own_classes.count(each.cls) == 1}
     schema = _any_of(members)
     others = [each.schema for each in members if each.schema != {"type": "null"}]
     if len(others) == 1 and "description" in others[0]:  # Hosts show only a property's own description.
         bare = {keyword: each for keyword, each in others[0].items() if keyword != "description"}
         schema = {"anyOf": [bare, {"type": "null"}], "description": others[0]["description"]}
-    return Shape(schema, read, lambda value: by_class.get(type(value), write_any)(value))
+    return Shape(schema, read, write)
 
 
 def _any_of(shapes: Sequence[Shape]) -> JsonSchema:
@@ -154,15 +254,37 @@ def _any_of(shapes: Sequence[Shape]) -> JsonSchema:
     return schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
 
 
-def _first_fit(converters: list[Convert]) -> Convert:
-    def convert(value: Any) -> Any:
-        mismatches = []
-        for each in converters:
-            try:
-                return each(value)
-            except Mismatch as mismatch:
-                mismatches.append(mismatch)
-        nearest = max(mismatches, key=lambda each: (len(each.path), not isinstance(each, NoSuchChoice)))
-        raise nearest if nearest.path else Mismatch(", or ".join(each.problem for each in mismatches))
+def _first_fit(converters: list[Convert], value: Any) -> Any:
+    failures = []
+    for convert in converters:
+        try:
+            return convert(value)
+        except Mismatch as mismatch:
+            failures.append(mismatch.faults)
+    # The member that got furthest, with the fewest faults, is most likely the one that was meant.
+    nearest = max(failures, key=lambda faults: (max(len(each.path) for each in faults), -len(faults)))
+    if nearest[0].path:
+        raise Mismatch(*nearest)
+    raise Mismatch(", or ".join(dict.fromkeys(faults[0].problem for faults in failures)))
 
-    return convert
+
+_outcomes: ContextVar[dict[tuple[Convert, int], Any] | None] = ContextVar("outcomes", default=None)
+
+
+def once(convert: Convert, value: Any) -> Any:
+    """Converts where a type recurs. Each member of a union would do it again, doubling the work at every level."""
+    if (outcomes := _outcomes.get()) is None:
+        token = _outcomes.set({})
+        try:
+            return convert(value)
+        finally:
+            _outcomes.reset(token)
+    if (key := (convert, id(value))) not in outcomes:
+        try:  # The entry holds the value, so that no other can get its id.
+            outcomes[key] = value, convert(value), ()
+        except Mismatch as mismatch:
+            outcomes[key] = value, None, mismatch.faults
+    _, result, faults = outcomes[key]
+    if faults:
+        raise Mismatch(*faults)
+    return result

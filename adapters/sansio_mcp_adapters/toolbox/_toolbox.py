@@ -1,16 +1,18 @@
 """The application that holds the functions."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from threading import Lock
+from copy import copy
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from sansio_mcp import (
     Annotations,
     Application,
     CallTool,
-    Catalog,
     Completions,
+    ErrorCode,
     GetCompletions,
     GetPrompt,
     Icon,
@@ -25,16 +27,18 @@ from sansio_mcp import (
     RpcError,
     Tool,
     ToolAnnotations,
-    ToolError,
 )
 
 from ._forms import Form
 from ._functions import default_name
-from ._offers import INVALID_PARAMS, PromptOffer, ResourceOffer, TextOffer, ToolOffer
-from ._shapes import Mismatch, Shape, Unservable
+from ._offers import PromptOffer, ResourceOffer, ToolOffer, tag_set
+from ._shapes import Shape, Unservable, blaming
+from ._shelf import Entry, Link, Shelf
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+_MOST_VIEWS = 256
 
 
 class _Options(TypedDict, total=False):
@@ -43,13 +47,19 @@ class _Options(TypedDict, total=False):
     description: str | None
     icons: Iterable[Icon]
     meta: Mapping[str, Any] | None
+    tags: Iterable[str]
 
 
 class _ToolOptions(_Options, total=False):
     annotations: ToolAnnotations | None
+    ui: str
 
 
-class _ResourceOptions(_Options, total=False):
+class _PromptOptions(_Options, total=False):
+    complete: Mapping[str, Callable[..., Any]]
+
+
+class _ResourceOptions(_PromptOptions, total=False):
     mime_type: str | None
     annotations: Annotations | None
 
@@ -63,26 +73,28 @@ class Toolbox(Application):
     """
 
     def __init__(self) -> None:
-        self._tools: dict[str, ToolOffer] = {}
-        self._resources: dict[str, ResourceOffer] = {}
-        self._prompts: dict[str, PromptOffer] = {}
+        self._shelf = Shelf()
         self._types: dict[Any, Shape] = {}
         self._forms: dict[type, Form] = {}
-        self._async_functions = 0
-        self._catalog: Catalog | None = None  # Built when next needed, so that adding many takes linear time.
-        self._lock = Lock()
+        self._views: dict[tuple[frozenset[str] | None, frozenset[str]], Toolbox] = {}
 
     @overload
     def tool(self, function: _F, /, **options: Unpack[_ToolOptions]) -> _F: ...
     @overload
     def tool(self, /, **options: Unpack[_ToolOptions]) -> Callable[[_F], _F]: ...
     def tool(self, function: Any = None, /, **options: Unpack[_ToolOptions]) -> Any:
-        """Adds a tool. The options are `Tool`'s: name, title, description, annotations, icons and meta."""
+        """Adds a tool. The options are `Tool`'s: name, title, description, annotations, icons and meta.
+
+        `tags` are for `filtered()`. `ui` is the `ui://` URI of a resource here, which hosts show as the tool's app.
+        """
 
         def add(function: _F) -> _F:
             with _adding("tool", function, options, _ToolOptions):
-                offer = ToolOffer(function, self._types, options)
-            self._add("tool", self._tools, offer.published.name, offer)
+                page = options.get("ui")
+                if page is not None and not (page.startswith("ui://") and ("resource", page) in self._shelf.entries):
+                    raise Unservable(f'ui={page!r} is no page here. Add one first, with @box.resource("ui://...")')
+                offer = ToolOffer(function, self._types, dict(options))
+            self._own_shelf().add(Entry("tool", offer.published.name, offer.published, offer))
             return function
 
         return add if function is None else add(function)
@@ -91,44 +103,74 @@ class Toolbox(Application):
         """Adds a resource, or a template if the URI has variables, which are then the function's arguments.
 
         The options are `Resource`'s: name, title, description, mime_type, annotations, icons and meta.
+        `tags` and `complete` are as for a prompt.
         """
         if not isinstance(uri, str):
             raise TypeError(f'A resource needs its URI, as in @box.resource("notes://today"), not {uri!r}.')
 
         def add(function: _F) -> _F:
             with _adding("resource", function, options, _ResourceOptions):
-                offer = ResourceOffer(uri, function, self._types, options)
-            self._add("resource", self._resources, uri, offer)
+                offer = ResourceOffer(uri, function, self._types, dict(options))
+            self._own_shelf().add(Entry("resource", uri, offer.published, offer))
             return function
 
         return add
 
     @overload
-    def prompt(self, function: _F, /, **options: Unpack[_Options]) -> _F: ...
+    def prompt(self, function: _F, /, **options: Unpack[_PromptOptions]) -> _F: ...
     @overload
-    def prompt(self, /, **options: Unpack[_Options]) -> Callable[[_F], _F]: ...
-    def prompt(self, function: Any = None, /, **options: Unpack[_Options]) -> Any:
-        """Adds a prompt. The options are `Prompt`'s: name, title, description, icons and meta."""
+    def prompt(self, /, **options: Unpack[_PromptOptions]) -> Callable[[_F], _F]: ...
+    def prompt(self, function: Any = None, /, **options: Unpack[_PromptOptions]) -> Any:
+        """Adds a prompt. The options are `Prompt`'s: name, title, description, icons and meta.
+
+        `tags` are for `filtered()`. `complete` maps an argument's name to a function that suggests values for it.
+        That function takes the text typed so far, and then any of the other arguments.
+        """
 
         def add(function: _F) -> _F:
-            with _adding("prompt", function, options, _Options):
-                offer = PromptOffer(function, self._types, options)
-            self._add("prompt", self._prompts, offer.published.name, offer)
+            with _adding("prompt", function, options, _PromptOptions):
+                offer = PromptOffer(function, self._types, dict(options))
+            self._own_shelf().add(Entry("prompt", offer.published.name, offer.published, offer))
             return function
 
         return add if function is None else add(function)
 
     def remove_tool(self, name: str) -> None:
         """Withdraws a tool. Calls that have begun run to their end."""
-        self._remove("tool", self._tools, name)
+        self._own_shelf().remove("tool", name)
 
     def remove_resource(self, uri: str) -> None:
         """Withdraws a resource or a template, by the URI that it was added with."""
-        self._remove("resource", self._resources, uri)
+        self._own_shelf().remove("resource", uri)
 
     def remove_prompt(self, name: str) -> None:
         """Withdraws a prompt."""
-        self._remove("prompt", self._prompts, name)
+        self._own_shelf().remove("prompt", name)
+
+    def include(self, other: Toolbox, *, prefix: str = "") -> None:
+        """Offers all that another toolbox holds, now and later, with `prefix` before each tool's and prompt's name.
+
+        Resources keep their URIs. If a name or a URI is taken, this raises `ValueError` and includes nothing.
+        """
+        if not isinstance(other, Toolbox) or not isinstance(prefix, str):
+            raise TypeError(f"include() takes a Toolbox and a string, not {other!r} and {prefix!r}.")
+        self._own_shelf().include(other._shelf, Link(other, prefix, lambda tags: True))
+
+    def filtered(self, tags: Iterable[str] | None = None, *, without: Iterable[str] = ()) -> Toolbox:
+        """A read-only view of what has any of `tags` (by default, everything) and none of `without`.
+
+        It follows later changes. Views are remembered, so it is cheap to ask for one on every request.
+        """
+        wanted, unwanted = key = None if tags is None else tag_set(tags), tag_set(without)
+
+        def keeps(tags: frozenset[str]) -> bool:
+            return (wanted is None or not wanted.isdisjoint(tags)) and unwanted.isdisjoint(tags)
+
+        if (view := self._views.get(key)) is None:
+            if len(self._views) >= _MOST_VIEWS:
+                self._views.clear()
+            view = self._views[key] = _View(self._shelf, Link(self, "", keeps))
+        return view
 
     def add_type(
         self, cls: type[_T], *, schema: Mapping[str, Any], read: Callable[[Any], _T], write: Callable[[_T], Any]
@@ -149,99 +191,108 @@ class Toolbox(Application):
         """
         if form not in self._forms:
             try:
-                self._forms[form] = Form(form, self._types)
+                with blaming(f"Cannot ask for {form!r}"):
+                    self._forms[form] = Form(form, self._types)
             except Unservable as error:
-                raise TypeError(f"Cannot ask for {form!r}: {error}.") from None
+                raise TypeError(f"{error}.") from None
         answer: _T | InputRequired | None = self._forms[form].ask(request, message)
         return answer
 
-    def _add(self, kind: str, offers: dict[str, Any], key: str, offer: ToolOffer | TextOffer) -> None:
-        with self._lock:
-            if key in offers:
-                raise ValueError(f"There is a {kind} {key!r} already. Rename this one, or call remove_{kind}() first.")
-            offers[key] = offer
-            self._async_functions += offer.function.is_async
-            self._catalog = None
-
-    def _remove(self, kind: str, offers: dict[str, Any], key: str) -> None:
-        with self._lock:
-            if key not in offers:
-                raise KeyError(f"There is no {kind} {key!r} to remove. Give the name or the URI that is published.")
-            self._async_functions -= offers.pop(key).function.is_async
-            self._catalog = None
-
-    def _listed(self) -> Catalog:
-        with self._lock:
-            if self._catalog is None:
-                others = [each.published for each in (*self._resources.values(), *self._prompts.values())]
-                self._catalog = Catalog(
-                    tools=[each.published for each in self._tools.values()],
-                    resources=[each for each in others if isinstance(each, Resource)],
-                    resource_templates=[each for each in others if isinstance(each, ResourceTemplate)],
-                    prompts=[each for each in others if isinstance(each, Prompt)],
-                )
-            return self._catalog
+    def _own_shelf(self) -> Shelf:
+        return self._shelf
 
     # What the engine asks. Whatever it found in a list may have been removed since.
 
     def tools(self) -> Iterable[Tool]:
-        return (self._catalog or self._listed()).tools()
+        return self._shelf.summary()[0].tools()
 
     def resources(self) -> Iterable[Resource]:
-        return (self._catalog or self._listed()).resources()
+        return self._shelf.summary()[0].resources()
 
     def resource_templates(self) -> Iterable[ResourceTemplate]:
-        return (self._catalog or self._listed()).resource_templates()
+        return self._shelf.summary()[0].resource_templates()
 
     def prompts(self) -> Iterable[Prompt]:
-        return (self._catalog or self._listed()).prompts()
+        return self._shelf.summary()[0].prompts()
 
     def prepare_arguments(self, tool: Tool, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        offer = self._tools.get(tool.name)
-        return offer.mender.mend(arguments) if offer is not None and offer.mender.is_needed else arguments
+        if (entry := self._shelf.entries.get(("tool", tool.name))) is None:
+            return arguments
+        if entry.source:
+            return entry.source.prepare_arguments(entry.inner, arguments)
+        prepared: Mapping[str, Any] = entry.offer.prepare(arguments)
+        return prepared
 
     def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> Any:
-        if (offer := self._tools.get(request.name)) is None:
-            raise RpcError(INVALID_PARAMS, f"'name' is no longer a tool of this server: {request.name!r}")
-        try:
-            values = offer.function.arguments.read(request.arguments)
-        except Mismatch as mismatch:
-            raise ToolError(f"Invalid arguments for tool {request.name!r}: {mismatch}") from None
-        return offer.function.run(values, offer.finish, request, reporter, context)
+        if (entry := self._shelf.entries.get(("tool", request.name))) is None:
+            raise RpcError(ErrorCode.INVALID_PARAMS, f"'name' is no longer a tool of this server: {request.name!r}")
+        if entry.source:
+            return entry.source.call_tool(_handed_on(request, entry), reporter, context)
+        return entry.offer.serve(request, reporter, context)
 
     def read_resource(self, request: ReadResource, reporter: Reporter, context: Any) -> Any:
-        if (offer := self._resources.get(_published_uri(request))) is None:
+        if (entry := self._find(request)) is None:
             raise ResourceNotFound
-        return offer.function.run(offer.read(request.variables), offer.finish, request, reporter, context)
+        return (entry.source.read_resource if entry.source else entry.offer.serve)(request, reporter, context)
 
     def get_prompt(self, request: GetPrompt, reporter: Reporter, context: Any) -> Any:
-        if (offer := self._prompts.get(request.name)) is None:
-            raise RpcError(INVALID_PARAMS, f"'name' is no longer a prompt of this server: {request.name!r}")
-        return offer.function.run(offer.read(request.arguments), offer.finish, request, reporter, context)
+        if (entry := self._find(request)) is None:
+            raise RpcError(ErrorCode.INVALID_PARAMS, f"'name' is no longer a prompt of this server: {request.name!r}")
+        if entry.source:
+            return entry.source.get_prompt(_handed_on(request, entry), reporter, context)
+        return entry.offer.serve(request, reporter, context)
 
     def get_completions(self, request: GetCompletions, reporter: Reporter, context: Any) -> Any:
-        target = request.target
-        offer = (
-            self._prompts.get(target.name) if isinstance(target, Prompt) else self._resources.get(target.uri_template)
-        )
-        return Completions(()) if offer is None else offer.complete(request.argument, request.value)
+        if (entry := self._find(request)) is None:
+            return Completions(())
+        if entry.source:
+            return entry.source.get_completions(_handed_on(request, entry), reporter, context)
+        return entry.offer.complete(request, reporter, context)
 
     def blocks(self, request: Request) -> bool:
-        offer: ToolOffer | TextOffer | None = None
-        if isinstance(request, CallTool):
-            offer = self._tools.get(request.name)
-        elif isinstance(request, ReadResource):
-            offer = self._resources.get(_published_uri(request))
-        elif isinstance(request, GetPrompt):
-            offer = self._prompts.get(request.name)
-        return (offer is None or not offer.function.is_async) and super().blocks(request)
+        if not super().blocks(request):
+            return False
+        if (entry := self._find(request)) is None:
+            return True
+        if entry.source:
+            return entry.source.blocks(_handed_on(request, entry))
+        offer = entry.offer.completers.get(request.argument) if isinstance(request, GetCompletions) else entry.offer
+        return offer is None or not offer.function.is_async
 
     def needs_event_loop(self) -> bool:
-        return self._async_functions > 0 or super().needs_event_loop()
+        return self._shelf.summary()[1] or super().needs_event_loop()
+
+    def _find(self, request: Request) -> Entry | None:
+        match request:
+            case CallTool():
+                return self._shelf.entries.get(("tool", request.name))
+            case GetPrompt(name) | GetCompletions(Prompt(name)):
+                return self._shelf.entries.get(("prompt", name))
+            case (
+                ReadResource(template=ResourceTemplate(uri)) | ReadResource(uri) | GetCompletions(ResourceTemplate(uri))
+            ):
+                return self._shelf.entries.get(("resource", uri))
+        return None
 
 
-def _published_uri(request: ReadResource) -> str:
-    return request.uri if request.template is None else request.template.uri_template
+class _View(Toolbox):
+    def __init__(self, shelf: Shelf, link: Link) -> None:
+        super().__init__()
+        self._shelf.include(shelf, link)
+
+    def _own_shelf(self) -> Shelf:
+        raise TypeError("A filtered view is shared, and read-only. Change the toolbox that it was made from.")
+
+
+def _handed_on(request: Any, entry: Entry) -> Any:
+    """The request as the included toolbox knows it."""
+    if entry.inner is entry.published:
+        return request
+    if isinstance(request, GetCompletions):
+        request = copy(request)
+        request.target = entry.inner
+        return request
+    return request.renamed(entry.inner.name)
 
 
 @contextmanager
@@ -249,8 +300,9 @@ def _adding(kind: str, function: Any, options: Mapping[str, Any], known: type) -
     if not callable(function):
         raise TypeError(f"A {kind} is made of a function, not {function!r}. Options go by keyword, as in name=...")
     try:
-        if unknown := options.keys() - known.__annotations__.keys():
-            raise Unservable(f"{min(unknown)}= is no option. There are: {', '.join(known.__annotations__)}")
-        yield
+        with blaming(f"Cannot add {default_name(function)}() as a {kind}"):
+            if unknown := options.keys() - known.__annotations__.keys():
+                raise Unservable(f"{min(unknown)}= is no option. There are: {', '.join(known.__annotations__)}")
+            yield
     except Unservable as error:
-        raise TypeError(f"Cannot add {default_name(function)}() as a {kind}: {error}.") from None
+        raise TypeError(f"{error}.") from None

@@ -3,6 +3,7 @@
 import re
 from collections import abc, deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum, Flag
 from functools import partial, reduce
 from inspect import cleandoc, formatannotation
@@ -22,19 +23,19 @@ from typing import (
     get_type_hints,
 )
 
-from . import _records, _scalars, _shapes
-from ._annotations import annotated
-from ._json_schema import DEFINITIONS, KINDS, adopt, kinds
-from ._shapes import Convert, JsonSchema, Mismatch, Shape, Unservable, unchanged
+from . import _annotations, _records, _scalars, _shapes
+from ._annotations import package_of
+from ._json_schema import DEFINITIONS, JsonSchema, adopt, classes, kinds
+from ._members import QUALIFIERS, declare, documented, is_alias
+from ._shapes import Convert, Mismatch, Shape, Unservable, blaming, built, once, unchanged, unresolved
 
 _LISTS: dict[Any, Any] = {
-    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), unchanged),
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
     tuple: tuple,
     deque: deque,
 }
 _SETS: dict[Any, Any] = {set: set, abc.MutableSet: set, frozenset: frozenset, abc.Set: frozenset}
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
-_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")  # By name, for typing_extensions' sake.
 
 
 class Scope(NamedTuple):
@@ -52,15 +53,7 @@ def evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
         # Locals that differ from the globals stop `typing` from reusing another module's value of the same string.
         return get_type_hints(SimpleNamespace(__annotations__={"": annotation}), namespace, {}, include_extras=True)[""]
     except Exception as error:
-        raise _records.unresolved(error) from None
-
-
-def is_alias(annotation: Any) -> bool:
-    return type(annotation).__name__ == "TypeAliasType"  # Python 3.11 has it only in typing_extensions.
-
-
-def alternatives(annotation: Any) -> tuple[Any, ...]:
-    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+        raise unresolved(error) from None
 
 
 class Shapes:
@@ -84,7 +77,7 @@ class Shapes:
     def of(self, annotation: Any, scope: Scope) -> Shape:
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
         if origin is Annotated:
-            return annotated(self.of(arguments[0], scope), arguments[1:], self.definitions)
+            return self._of_annotated(arguments[0], list(_annotations.flattened(arguments[1:])), scope)
         if not isinstance(origin, abc.Hashable):
             raise _unknown(annotation)
         if origin in self._added:
@@ -96,12 +89,45 @@ class Shapes:
         if origin is Literal:
             return _scalars.choice(arguments)
         if origin in (Union, UnionType):
-            return self._of_union(arguments, scope)
+            return self._of_union(annotation, arguments, scope)
         if origin in _LISTS or origin in _SETS or origin in _MAPPINGS:
             return self._of_collection(annotation, origin, arguments, scope)
+        if isinstance(origin, type) and _is_pydantics(origin):
+            return self._adopted(_pydantic().of_class(annotation, origin, self._is_output), origin.__name__)
         if isinstance(origin, type):
             return self._of_class(origin, [self.of(each, scope) for each in arguments])
         return self._of_indirection(annotation, origin, arguments, scope)
+
+    def _of_annotated(self, inner: Any, notes: list[Any], scope: Scope) -> Shape:
+        theirs = list(filter(_annotations.needs_pydantic, notes))
+        fields = list(filter(_annotations.is_field, notes))
+        discriminator = next((each.discriminator for each in fields if isinstance(each.discriminator, str)), None)
+        if (theirs or fields) and not self._holds_ours(inner):
+            if not theirs and not discriminator:
+                with suppress(Unservable):  # Pydantic knows more types, and can bound a Decimal or a date.
+                    shape = _annotations.bounded(self.of(inner, scope), notes, self.definitions)
+                    return _annotations.described(shape, notes)
+            rules = [each for each in notes if not _annotations.is_field(each)]
+            shape = self._adopted(_pydantic().of_annotation(inner, rules, discriminator, self._is_output))
+        else:
+            shape = _annotations.bounded(self.of(inner, scope), notes, self.definitions)
+            if theirs:
+                shape = _pydantic().around(shape, theirs, self._is_output)
+                shape = self._adopted(shape) if "$defs" in shape.schema else shape
+        return _annotations.described(shape, notes)
+
+    def _holds_ours(self, annotation: Any) -> bool:
+        """Whether pydantic would read some part of it otherwise than the toolbox does, or not at all."""
+        origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+        if origin is Literal or origin is ... or origin is None:
+            return False
+        if origin in (Annotated, Union, UnionType) or isinstance(origin, type):
+            if origin in self._added or origin in _SETS or (origin in _MAPPINGS and arguments[:1] != (str,)):
+                return True
+            if isinstance(origin, type) and _records.is_record(origin) and not _is_pydantics(origin):
+                return True
+            return any(map(self._holds_ours, arguments[:1] if origin is Annotated else arguments))
+        return self._holds_ours(origin.__supertype__) if hasattr(origin, "__supertype__") else True
 
     def _of_indirection(self, annotation: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope) -> Shape:
         if isinstance(annotation, TypeVar) and annotation in scope.variables:
@@ -110,7 +136,7 @@ class Shapes:
             return scope.own_shape()
         if hasattr(annotation, "__supertype__"):  # A NewType.
             return self.of(annotation.__supertype__, scope)
-        if arguments and getattr(origin, "_name", None) in _QUALIFIERS:
+        if arguments and getattr(origin, "__name__", None) in QUALIFIERS:
             return self.of(arguments[0], scope)
         if is_alias(origin):
             given = [self.of(each, scope) for each in arguments]
@@ -122,11 +148,14 @@ class Shapes:
             return self._named(key, text, lambda: self.of(evaluate(text, scope.namespace), scope))
         raise _unknown(annotation)
 
-    def _of_union(self, members: tuple[Any, ...], scope: Scope) -> Shape:
+    def _of_union(self, annotation: Any, members: tuple[Any, ...], scope: Scope) -> Shape:
+        if sum(map(_is_pydantics, members)) > 1 and not self._holds_ours(annotation):
+            # A model ignores members that it does not know, so the first to fit may not be the one that fits best.
+            return self._adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
         if int in members and float in members:  # Either would take the other's values, and change their type.
             others = [self.of(each, scope) for each in members if each not in (int, float)]
-            return _shapes.union([*others, _scalars.INT_OR_FLOAT])
-        return _shapes.union([self.of(each, scope) for each in members])
+            return _shapes.union([*others, _scalars.INT_OR_FLOAT], self.definitions)
+        return _shapes.union([self.of(each, scope) for each in members], self.definitions)
 
     def _of_collection(self, annotation: Any, origin: Any, arguments: tuple[Any, ...], scope: Scope) -> Shape:
         if origin in _MAPPINGS:
@@ -164,15 +193,13 @@ class Shapes:
 
     def _of_record(self, cls: type, arguments: list[Shape]) -> Shape:
         scope = self._scope_of(cls, arguments)
-        place, shapes = cls.__name__, []
-        try:
-            fields = _records.fields(cls, is_output=self._is_output)
-            for field in fields:
-                place = f"{cls.__name__}.{field.attribute}"
-                shapes.append(self.of(field.annotation, scope))
-        except Unservable as error:
-            raise error.within(place) from None
-        return _described(cls, _records.record(cls, fields, shapes, is_output=self._is_output))
+        with blaming(cls.__name__):
+            fields = _records.fields(cls, self._is_output)
+        members, words = [], documented(cleandoc(vars(cls).get("__doc__") or ""))
+        for field in fields:
+            with blaming(f"{cls.__name__}.{field.attribute}"):
+                members.append(declare(field, lambda each: self.of(each, scope), words, is_output=self._is_output))
+        return _described(cls, _records.record(cls, members, is_output=self._is_output))
 
     def _scope_of(self, cls: type, arguments: list[Shape]) -> Scope:
         parameters = getattr(cls, "__parameters__", ())
@@ -184,35 +211,36 @@ class Shapes:
                 variables |= {**inherited.variables, **variables}
         return scope
 
-    def _of_added(self, added_type: Any) -> Shape:
-        added = self._added[added_type]
+    def _of_added(self, cls: Any) -> Shape:
+        added = self._added[cls]
+        schema = self._adopted(added, cls.__name__).schema
+        admitted = classes(schema, self.definitions)
+
+        def read(value: Any) -> Any:
+            if type(value) not in admitted:
+                raise Mismatch(f"must be of type {' or '.join(sorted(kinds(schema, self.definitions)))}")
+            return built(added.read, value)
+
+        def write(value: Any) -> Any:
+            if not isinstance(value, cls):
+                raise Mismatch(f"must be a {cls.__name__}")
+            return added.write(value)
+
+        return Shape(schema, read, write, cls)
+
+    def _adopted(self, foreign: Shape, name: str = "Root") -> Shape:
+        """A shape whose schema was a document of its own, as a part of this one."""
 
         def follow(reference: str) -> JsonSchema:
             steps = [step.replace("~1", "/").replace("~0", "~") for step in reference.split("/")]
             try:
-                target = reduce(getitem, steps, {"#": added.schema})
+                target = reduce(getitem, steps, {"#": foreign.schema})
             except (KeyError, TypeError):
                 raise Unservable(f"its schema refers to {reference!r}, which is not within it") from None
-            name = steps[-1] if steps[1:] else getattr(added_type, "__name__", "Root")
-            return self._named(
-                (added_type, reference), name, lambda: added._replace(schema=adopt(target, follow))
-            ).schema
+            key, own_name = (foreign.read, foreign.cls, reference), steps[-1] if steps[1:] else name
+            return self._named(key, own_name, lambda: foreign._replace(schema=adopt(target, follow))).schema
 
-        schema = follow("#")
-        admitted = kinds(schema, self.definitions)
-        admitted |= {"integer", "number"} if admitted & {"integer", "number"} else set()
-
-        def read(value: Any) -> Any:
-            if KINDS.get(type(value)) not in admitted:  # In a union it is offered the other members' values.
-                raise Mismatch(f"must be of type {' or '.join(sorted(admitted))}")
-            return _records.built(added.read, value)
-
-        def write(value: Any) -> Any:
-            if added.cls is not None and not isinstance(value, added.cls):
-                raise Mismatch(f"must be a {added.cls.__name__}")
-            return added.write(value)
-
-        return Shape(schema, read, write, added.cls)
+        return foreign._replace(schema=follow("#"))
 
     def _named(self, key: Any, name: str, build: Callable[[], Shape]) -> Shape:
         """Hosts fail on `$ref`, so a type is written out in full, except where it stands inside a recursion."""
@@ -230,10 +258,12 @@ class Shapes:
             )
         if key not in self._finished:
             self._unfinished.add(key)
-            self._finished[key] = build()
+            shape = build()
             self._unfinished.remove(key)
             if key in self._recursive:
-                self.definitions[self._recursive[key]] = self._finished[key].schema
+                self.definitions[self._recursive[key]] = shape.schema
+                shape = shape._replace(read=partial(once, shape.read), write=partial(once, shape.write))
+            self._finished[key] = shape
         return self._finished[key]
 
     def _written(self, key: Any, value: Any) -> Any:
@@ -256,7 +286,7 @@ class _ByValue:
         return self._writers[cls](value)
 
     def _writer(self, cls: type) -> Convert:
-        is_plain_mapping = issubclass(cls, Mapping) and cls not in self._added
+        is_plain_mapping = issubclass(cls, Mapping) and cls not in self._added and not _is_pydantics(cls)
         shapes = Shapes(self._added, is_output=True, write_any=self.write)
         try:
             if cls is object:  # As an annotation it means anything, which would lead back here.
@@ -264,6 +294,25 @@ class _ByValue:
             return shapes.of(dict if is_plain_mapping else cls, Scope({})).write
         except Unservable as error:
             raise Mismatch(f"cannot be written: {error}") from None
+
+
+def _pydantic() -> Any:
+    from . import _pydantic
+
+    return _pydantic
+
+
+def _is_pydantics(cls: Any) -> bool:
+    """Whether a class comes from pydantic, or was written for it."""
+    if not isinstance(cls, type):
+        return False
+    if package_of(cls) in ("mcp", "mcp_types", "fastmcp") and cls.__name__.endswith(("Context", "Content", "Result")):
+        raise Unservable(f"this {cls.__name__} is another MCP library's, and would pass for data. Use sansio-mcp's")
+    hooks = ("__get_pydantic_core_schema__", "__pydantic_validator__", "__pydantic_config__")
+    members = (each for base in cls.__mro__[:-1] for each in vars(base).values())
+    return any(hasattr(cls, each) for each in hooks) or "PydanticDescriptorProxy" in (
+        type(each).__name__ for each in members
+    )
 
 
 def _spelled_key(written: Any) -> Any:
@@ -284,5 +333,6 @@ def _described(cls: type, shape: Shape) -> Shape:
 def _unknown(annotation: Any) -> Unservable:
     return Unservable(
         f"{formatannotation(annotation)} has no JSON form. Use a type that has one, describe this one with "
-        "Toolbox.add_type() first, or, if it is the call's context, write Context[...]"
+        "Toolbox.add_type() first, leave it to pydantic with Annotated[..., Field()], "
+        "or, if it is the call's context, write Context[...]"
     )

@@ -11,7 +11,6 @@ from decimal import Decimal
 from enum import Enum, Flag
 from typing import Annotated, Any, Literal
 
-import pydantic
 import pytest
 from asgiref.sync import sync_to_async
 from typing_extensions import TypeAliasType
@@ -301,7 +300,7 @@ def test_other_mistakes_are_refused_with_advice(box):
     def many(*things: int): ...
     def positional(thing: int, /): ...
     def method(self, thing: int): ...
-    def described(thing: int = pydantic.Field(ge=1)): ...
+    def described(thing: int = Schema(ge=1)): ...
     def generator():
         yield
 

@@ -17,7 +17,7 @@ from sansio_mcp.testing import Client
 from sansio_mcp_adapters.http import Sessions
 from sansio_mcp_adapters.http.asgi import ASGIApp
 
-EXAMPLE = Path(__file__).parent.parent / "docs" / "examples" / "notes.py"
+EXAMPLE = Path(__file__).parents[3] / "docs" / "examples" / "notes.py"
 DRAFTS = [{"title": "Milk", "body": "Two pints", "folder": "home"}, {"title": "Plan"}]
 
 

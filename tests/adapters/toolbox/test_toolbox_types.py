@@ -271,16 +271,16 @@ def test_schemas_are_ones_that_hosts_accept(annotation, values):
 
 
 BAD_VALUES = [
-    (int, "1", "value"),
+    (int, "01", "value"),
     (int, True, "value"),
     (int, 1.5, "value"),
     (int, 1e300, "value"),
     (int, None, "value"),
-    (float, "1.5", "value"),
+    (float, "1,5", "value"),
     (float, True, "value"),
     (float, 10**400, "value"),
     (str, 1, "value"),
-    (bool, "false", "value"),
+    (bool, "no", "value"),
     (bool, 0, "value"),
     (int | str, True, "value"),
     (bytes, "a", "value"),
@@ -288,7 +288,7 @@ BAD_VALUES = [
     (Colour, "RED", "value"),
     (Colour, ["red"], "value"),
     (list[str], "abc", "value"),
-    (list[int], [1, "2"], "value.1"),
+    (list[int], [1, "two"], "value.1"),
     (set[Any], [[]], "value"),
     (tuple[int, int], [1], "value"),
     (tuple[int, str], ["a", 1], "value.0"),
@@ -488,7 +488,7 @@ def test_what_hosts_do_to_arguments_is_undone(annotation, sent, expected):
 
 @pytest.mark.parametrize(
     "text",
-    ["[1", "[NaN]", "[1e999]", f"[{'9' * 5000}]", "[" * 126 + "]" * 126, "[" * 99999, '"[1]"', "{}", "1", "null", ""],
+    ["[1", "[NaN]", "[1e999]", f"[{'9' * 5000}]", "[" * 126 + "]" * 126, "[" * 99999, '"[1]"', "{}", "1", ""],
     ids=lambda text: text[:10],
 )
 def test_a_string_that_holds_no_such_array_stays_a_string(text):

@@ -1,0 +1,199 @@
+"""An object with named members: a function's arguments, or the fields of a class."""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from inspect import Parameter
+from textwrap import indent
+from types import UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
+
+from ._annotations import is_field
+from ._json_schema import KINDS, JsonSchema, kinds
+from ._shapes import MOST_FAULTS, Mismatch, Shape, Unservable, converted, gathered
+
+NO_DEFAULT: Any = Parameter.empty
+QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")  # By name, for typing_extensions' sake.
+
+_HEADINGS = "(Args|Arguments|Parameters|Params|Attributes|Keyword Args|Keyword Arguments|Other Parameters)"
+_DOCSTRING_STYLES = {
+    "NUMPYDOC": rf"(?m)^\s*{_HEADINGS}\s*\n\s*---",
+    "GOOGLE": rf"(?m)^\s*{_HEADINGS}:\s*$",
+    "REST": r"(?m)^\s*:(param|parameter|arg|argument|key|keyword|attribute) ",
+}
+
+
+class Field(NamedTuple):
+    """A member as it is declared. `name` is what the function or the constructor calls it."""
+
+    name: str
+    attribute: str
+    annotation: Any
+    required: bool
+    default: Any = NO_DEFAULT
+    in_constructor: bool = True
+
+
+class Member(NamedTuple):
+    """A member as it travels. `key` is what JSON calls it."""
+
+    name: str
+    attribute: str
+    key: str
+    shape: Shape
+    required: bool
+    default: Any
+    make_default: Callable[[dict[str, Any]], Any] | None
+    """From the other values. Only for a default that Python will not fill in."""
+    other_keys: Sequence[str]
+    is_written: bool
+
+
+def is_alias(annotation: Any) -> bool:
+    return type(annotation).__name__ == "TypeAliasType"  # Python 3.11 has it only in typing_extensions.
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    return get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+
+
+def documented(docstring: str | None) -> dict[str, str]:
+    """What a docstring says of each parameter or attribute."""
+    text = docstring or ""
+    style = next((name for name, sign in _DOCSTRING_STYLES.items() if re.search(sign, text)), None)
+    if style is None:
+        return {}
+    import docstring_parser  # Here, because most docstrings have no such section.
+
+    if re.match(rf"{_HEADINGS}:\n\S", text):  # A section on a docstring's first line loses its indentation.
+        text = indent(text, "    ").lstrip()
+    text = "Summary.\n\n" + re.sub(r"(?m)^Keyword (Args|Arguments):", "Args:", text)  # As the parser needs it.
+    try:
+        described = docstring_parser.parse(text, docstring_parser.DocstringStyle[style]).params
+    except docstring_parser.ParseError:  # It is free text, then, and still the description of the whole.
+        return {}
+    # NumPy's style lets several names share one entry.
+    return {
+        name.strip(): each.description for each in described if each.description for name in each.arg_name.split(",")
+    }
+
+
+def declare(field: Field, shape_of: Callable[[Any], Shape], words: Mapping[str, str], *, is_output: bool) -> Member:
+    """Adds to a field what a docstring and pydantic's `Field()` say of it."""
+    annotation, required, default = field.annotation, field.required, field.default
+    if is_field(default):
+        annotation, required, default = Annotated[annotation, default], True, NO_DEFAULT
+    shape = shape_of(annotation)
+    notes = list(_own_notes(annotation))
+    if field.name in words and not any(isinstance(each, str) or getattr(each, "description", None) for each in notes):
+        shape = shape._replace(schema={**shape.schema, "description": words[field.name]})
+    keys, make_default, is_written = [field.name], None, True
+    for info in filter(is_field, notes):
+        keys = _keys(info.serialization_alias if is_output else info.validation_alias) or keys
+        is_written &= not (info.exclude and is_output)
+        if not is_output and not info.is_required() and (required or make_default):
+            required, make_default = False, _default_maker(info, shape)
+            default = NO_DEFAULT if info.default_factory else info.default
+    default = NO_DEFAULT if is_output else default
+    return Member(field.name, field.attribute, keys[0], shape, required, default, make_default, keys[1:], is_written)
+
+
+def _own_notes(annotation: Any) -> Iterator[Any]:
+    """The notes in `Annotated` that speak of the member itself, and not of the items in it."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if is_alias(annotation):
+        yield from _own_notes(annotation.__value__)
+    elif origin in (Union, UnionType) or getattr(origin, "__name__", None) in QUALIFIERS:
+        for each in arguments:
+            yield from _own_notes(each)
+    elif origin is Annotated:
+        yield from _own_notes(arguments[0])
+        yield from arguments[1:]
+
+
+def _keys(alias: Any) -> list[str]:
+    keys = [] if alias is None else getattr(alias, "choices", [alias])
+    if not all(isinstance(each, str) for each in keys):
+        raise Unservable("a schema cannot show an AliasPath. Use a plain alias, or a nested class")
+    return keys
+
+
+def _default_maker(info: Any, shape: Shape) -> Callable[[dict[str, Any]], Any]:
+    def make(values: dict[str, Any]) -> Any:
+        default = info.get_default(call_default_factory=True, validated_data=values)
+        if not info.validate_default:
+            return default
+        return shape.read(default if type(default) in KINDS else shape.write(default))
+
+    return make
+
+
+class Members:
+    """Converts a dict of them, in either direction. `rest` is the shape of any other key that is not `reserved`."""
+
+    def __init__(self, members: Sequence[Member], rest: Shape | None = None, reserved: Collection[str] = ()) -> None:
+        self.by_key = {each.key: each for each in members}
+        if len(self.by_key) < len(members):
+            raise Unservable("two of its members have the same alias or name. Give each its own")
+        self.keys = frozenset(self.by_key)
+        self.required = frozenset(each.key for each in members if each.required)
+        self.rest = rest
+        self._reserved = reserved
+        self._made = [each for each in members if each.make_default]
+
+    def schema(self, *, is_output: bool) -> JsonSchema:
+        members = [each for each in self.by_key.values() if each.is_written]
+        schema: JsonSchema = {"type": "object", "properties": {each.key: _with_default(each) for each in members}}
+        if required := [each.key for each in members if each.required]:
+            schema["required"] = required
+        if not is_output:  # Without `rest`, a misspelt argument must not pass for one that was left out.
+            schema["additionalProperties"] = self.rest.schema if self.rest else False
+        return schema
+
+    def read(self, given: Any) -> dict[str, Any]:
+        if type(given) is not dict and not isinstance(given, Mapping):
+            raise Mismatch("must be an object")
+        values, failed = {}, []
+        if not self.required.issubset(given):
+            failed = [(key, Mismatch("is missing")) for key in sorted(self.required.difference(given))]
+        for key, value in given.items():
+            member = self.by_key.get(key)
+            try:
+                if member:
+                    values[member.name] = member.shape.read(value)
+                elif self.rest and key not in self._reserved:
+                    values[key] = self.rest.read(value)
+                else:
+                    raise Mismatch("is not expected")
+            except Mismatch as mismatch:
+                # A blank that only a validator refuses got past the mending, and still means "left out".
+                if value != "" or not member or member.required:
+                    failed.append((key, mismatch))
+                if len(failed) >= MOST_FAULTS:
+                    break
+        if failed:
+            raise gathered(failed)
+        for member in self._made:
+            if member.make_default and member.name not in values:
+                (values[member.name],) = converted([(member.key, member.make_default, dict(values))])
+        return values
+
+    def write(self, values: Any) -> dict[str, Any]:
+        if not isinstance(values, Mapping):
+            raise Mismatch("must be an object")
+        given = [each for each in self.by_key.values() if each.name in values]
+        failed = [(key, Mismatch("is missing")) for key in self.required - {each.key for each in given}]
+        failed += [(name, Mismatch("is not expected")) for name in values.keys() - {each.name for each in given}]
+        if failed:
+            raise gathered(failed)
+        parts = [(each.key, each.shape.write, values[each.name]) for each in given if each.is_written]
+        return dict(zip([key for key, _, _ in parts], converted(parts), strict=True))
+
+
+def _with_default(member: Member) -> JsonSchema:
+    if member.default is None and "null" in kinds(member.shape.schema, {}):
+        return {**member.shape.schema, "default": None}
+    if member.default is not NO_DEFAULT:
+        with suppress(Mismatch):  # A sentinel, say. The function still gets it; the schema cannot show it.
+            return {**member.shape.schema, "default": member.shape.write(member.default)}
+    return member.shape.schema

@@ -1,0 +1,89 @@
+"""Has pydantic convert its own types. This module is imported only when a function uses one."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Annotated, Any
+
+from pydantic import Discriminator, PlainSerializer, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
+from pydantic.json_schema import GenerateJsonSchema
+
+from ._json_schema import JsonSchema
+from ._shapes import MOST_FAULTS, Fault, Mismatch, Shape, Unservable
+
+_OUR_SCHEMA = "x-stands-for-the-toolbox's-schema"
+_Ours = Annotated[Any, WithJsonSchema({_OUR_SCHEMA: True})]
+
+
+class _Schemas(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # It would only repeat the property's name, in every prompt.
+
+    def tagged_union_schema(self, schema: Any) -> JsonSchema:
+        # "oneOf" would refuse what fits two members, though the discriminator tells them apart.
+        made = super().tagged_union_schema(schema)
+        return {"anyOf" if keyword == "oneOf" else keyword: each for keyword, each in made.items()}
+
+    def datetime_schema(self, schema: Any) -> JsonSchema:
+        # Hosts check a result's formats, and "date-time" would refuse a datetime that has no zone.
+        made = super().datetime_schema(schema)
+        return {keyword: each for keyword, each in made.items() if keyword != "format" or self.mode == "validation"}
+
+
+@lru_cache(maxsize=256)  # Many tools share a model, and its schema takes a millisecond.
+def of_class(annotation: Any, cls: type, is_output: bool) -> Shape:
+    adapter, shape = _adapted(annotation, is_output)
+
+    def write(value: Any) -> Any:
+        """As in the official SDK, a function may return a dict for its model, or a string for its URL."""
+        is_ready = issubclass(type(value), cls) if not hasattr(cls, "__required_keys__") else True
+        return shape.write(value if is_ready else _validated(adapter.validate_python, value))
+
+    return shape._replace(write=write, cls=cls)
+
+
+def of_annotation(annotation: Any, notes: Sequence[Any], discriminator: str | None, is_output: bool) -> Shape:
+    notes = [Discriminator(discriminator), *notes] if discriminator else notes
+    return _adapted(Annotated[annotation, *notes] if notes else annotation, is_output)[1]
+
+
+def around(inner: Shape, notes: Sequence[Any], is_output: bool) -> Shape:
+    """Pydantic's validators and serializers, around a type that the toolbox converts."""
+    read = PlainValidator(lambda value: inner.read(value), json_schema_input_type=_Ours)
+    write = PlainSerializer(lambda value: inner.write(value), return_type=_Ours)
+    adapter, shape = _adapted(Annotated[Any, read, write, *notes], is_output)
+    schema = dict(shape.schema)
+    schema = inner.schema | schema if schema.pop(_OUR_SCHEMA, False) else schema
+    return Shape(schema, lambda value: _validated(adapter.validate_python, value), shape.write, inner.cls)
+
+
+def _adapted(annotation: Any, is_output: bool) -> tuple[TypeAdapter[Any], Shape]:
+    try:
+        adapter = TypeAdapter(annotation)
+        schema = adapter.json_schema(mode="serialization" if is_output else "validation", schema_generator=_Schemas)
+    except Exception as error:
+        raise Unservable(f"pydantic cannot describe it: {str(error).splitlines()[0].rstrip('.')}") from None
+
+    def read(value: Any) -> Any:
+        # As JSON, since a strict model takes a date or a tuple from Python only if it is one already.
+        return _validated(adapter.validate_json, json.dumps(value))
+
+    def write(value: Any) -> Any:
+        try:
+            return adapter.dump_python(value, mode="json", by_alias=True, warnings="error")
+        except ValueError as error:
+            raise Mismatch(f"cannot be written: {error}") from None
+
+    return adapter, Shape(schema, read, write)
+
+
+def _validated(validate: Any, value: Any) -> Any:
+    try:
+        return validate(value)
+    except ValidationError as error:
+        faults = []
+        for each in error.errors(include_url=False, include_input=False)[:MOST_FAULTS]:
+            cause = each.get("ctx", {}).get("error")
+            ours = cause.faults if isinstance(cause, Mismatch) else [Fault(f"is not valid: {each['msg']}")]
+            faults += [Fault(fault.problem, (*each["loc"], *fault.path)) for fault in ours]
+        raise Mismatch(*faults) from None

@@ -1,0 +1,111 @@
+"""What a toolbox holds under each name, and how a change reaches the toolboxes that include it."""
+
+import re
+from collections.abc import Callable, Iterator
+from threading import RLock
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from attrs import evolve
+
+from sansio_mcp import Application, Catalog, Prompt, Resource, ResourceTemplate, Tool
+
+from ._functions import warn
+
+_TOOL_NAME = r"[A-Za-z0-9_.-]{1,128}"  # Tools, "Tool Names".
+_lock = RLock()  # One for all shelves, since a change may reach several.
+
+
+class Entry(NamedTuple):
+    kind: str
+    key: str
+    """The published name, or a resource's URI."""
+    published: Any
+    offer: Any
+    source: Application | None = None
+    """The included toolbox that serves it, and what that one publishes is `inner`."""
+    inner: Any = None
+
+
+class Link(NamedTuple):
+    """How one shelf includes another."""
+
+    source: Application
+    prefix: str
+    keeps: Callable[[frozenset[str]], bool]
+
+    def carry(self, entry: Entry) -> Entry:
+        key, published = entry.key, entry.published
+        if self.prefix and entry.kind != "resource":  # Tools and results refer to a URI, so it must stay.
+            key = self.prefix + key
+            published = evolve(published, name=key)
+        return Entry(entry.kind, key, published, entry.offer, self.source, entry.published)
+
+
+class Shelf:
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, str], Entry] = {}
+        self.includers: WeakKeyDictionary[Shelf, list[Link]] = WeakKeyDictionary()
+        self.listed: tuple[Catalog, bool] | None = None  # Made when needed, so that adding many takes linear time.
+
+    def add(self, *entries: Entry) -> None:
+        """Adds all of them, here and wherever this shelf is included, or none."""
+        with _lock:
+            planned: dict[tuple[Shelf, str, str], Entry] = {}
+            for shelf, entry in (each for first in entries for each in self.reach(first)):
+                kind, key = entry.kind, entry.key
+                if (kind, key) in shelf.entries or (shelf, kind, key) in planned:
+                    where = "" if shelf is self else " in a toolbox that includes this one"
+                    raise ValueError(
+                        f"There is a {kind} {key!r} already{where}. Rename this one, or call remove_{kind}() first."
+                    )
+                if kind == "tool" and entry.published is not entry.inner and not re.fullmatch(_TOOL_NAME, key):
+                    warn(f"Some hosts refuse the tool name {key!r}. Use up to 128 ASCII letters, digits, _, - and '.'.")
+                planned[shelf, kind, key] = entry
+            for (shelf, kind, key), entry in planned.items():
+                shelf.entries[kind, key], shelf.listed = entry, None
+
+    def remove(self, kind: str, key: str) -> None:
+        with _lock:
+            if (kind, key) not in self.entries:
+                raise KeyError(f"There is no {kind} {key!r} to remove. Give the name or the URI that is published.")
+            for shelf, entry in list(self.reach(self.entries[kind, key])):
+                # An includer may have removed it already, and put its own in its place.
+                if (held := shelf.entries.get((kind, entry.key))) and held.offer is entry.offer:
+                    del shelf.entries[kind, entry.key]
+                    shelf.listed = None
+
+    def include(self, other: "Shelf", link: Link) -> None:
+        with _lock:
+            if self.is_within(other):
+                raise ValueError("A toolbox cannot include itself, or one that includes it.")
+            self.add(*(link.carry(each) for each in other.entries.values() if link.keeps(each.offer.tags)))
+            other.includers.setdefault(self, []).append(link)
+
+    def is_within(self, other: "Shelf") -> bool:
+        return other is self or any(each.is_within(other) for each in self.includers)
+
+    def reach(self, entry: Entry) -> Iterator[tuple["Shelf", Entry]]:
+        """Each shelf that shows an entry of this one, with the entry as it stands there."""
+        yield self, entry
+        for shelf, links in self.includers.items():
+            for link in links:
+                if link.keeps(entry.offer.tags):
+                    yield from shelf.reach(link.carry(entry))
+
+    def summary(self) -> tuple[Catalog, bool]:
+        """The lists, and whether any work must be awaited."""
+        if listed := self.listed:
+            return listed
+        with _lock:
+            entries = self.entries.values()
+            kinds: tuple[Any, ...] = Tool, Resource, ResourceTemplate, Prompt
+            tools, resources, templates, prompts = (
+                [each.published for each in entries if isinstance(each.published, kind)] for kind in kinds
+            )
+            catalog = Catalog(tools=tools, resources=resources, resource_templates=templates, prompts=prompts)
+            # An included subclass of Toolbox may have made its work methods async.
+            sources = {id(each.source): each.source for each in entries if each.source}.values()
+            is_async = any(each.offer.is_async for each in entries) or any(map(Application.needs_event_loop, sources))
+            self.listed = catalog, is_async
+            return self.listed
