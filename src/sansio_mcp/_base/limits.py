@@ -3,8 +3,8 @@
 from attrs import asdict, frozen
 
 # The most memory that CPython gives to what each mark stands for: a list, a dict, an item, a member, half a string.
-_MARKS = {b"[": 136, b"{": 192, b",": 48, b":": 96, b'"': 40}
-_MOST_PER_BYTE = 48  # Arrays within arrays come closest.
+_MARKS = {b"[": 152, b"{": 192, b",": 56, b":": 96, b'"': 40}
+_MOST_PER_BYTE = 56  # Arrays within arrays come closest.
 _NOT_WORTH_READING = 512
 
 
