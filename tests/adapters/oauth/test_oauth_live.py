@@ -288,6 +288,29 @@ def test_an_async_sign_in_runs_in_the_callers_loop(site, loop):
 
 
 @LOOPS
+def test_an_async_sign_in_ends_with_its_call_and_the_next_starts_afresh(site, loop):
+    async def main():
+        async def sign_in(url):
+            match next(turns):
+                case "cancelled":
+                    scope.cancel()
+                    await anyio.sleep_forever()
+                case "fails":
+                    raise LookupError
+            return await anyio.to_thread.run_sync(consent, url)
+
+        turns = iter(["cancelled", "fails", "works"])
+        async with httpx2.AsyncClient(auth=OAuth(sign_in=sign_in, redirect_uri=BACK)) as client:
+            with anyio.CancelScope() as scope:
+                await client.post(site.url, **ASK)
+            with pytest.raises(LookupError):
+                await client.post(site.url, **ASK)
+            return text_of(await client.post(site.url, **ASK))
+
+    assert anyio.run(main, backend=loop) == "read"
+
+
+@LOOPS
 def test_a_call_that_is_cancelled_during_a_refresh_loses_no_token(site, scopes, loop):
     auth, refreshing, cancelled = OAuth(open_browser=browser), threading.Event(), threading.Event()
     scopes(auth)

@@ -8,10 +8,8 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from concurrent.futures import Future
-from contextlib import nullcontext, suppress
-from contextvars import copy_context
+from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import nullcontext
 from functools import partial
 
 from attrs import evolve
@@ -135,31 +133,10 @@ class _Call:
 
 
 async def _renew_in_thread(call: _Call, person: Person) -> bool:
-    """A cancelled caller leaves the thread to finish: a refresh that stopped halfway would lose the new tokens.
+    from ._threads import Resolve, in_thread
 
-    The thread is a daemon, unlike anyio's own, so that a sign-in that nobody completes does not hold up the exit.
-    """
-    import anyio.from_thread  # httpx2 depends on anyio.
-    import anyio.lowlevel
+    def renew(resolve: Resolve) -> bool:
+        sign_in = person.sign_in
+        return call.renew(evolve(person, sign_in=lambda url: resolve(sign_in(url))) if sign_in else person)
 
-    loop, finished = anyio.lowlevel.current_token(), anyio.Event()
-    outcome: Future[bool] = Future()
-
-    async def wait_for(awaitable: Awaitable[object]) -> object:
-        return await awaitable
-
-    def sign_in(url: str) -> object:
-        result = person.sign_in(url) if person.sign_in else None
-        return anyio.from_thread.run(wait_for, result, token=loop) if inspect.isawaitable(result) else result
-
-    def work() -> None:
-        try:
-            outcome.set_result(call.renew(evolve(person, sign_in=sign_in) if person.sign_in else person))
-        except BaseException as error:
-            outcome.set_exception(error)
-        with suppress(RuntimeError):  # The loop has ended.
-            anyio.from_thread.run_sync(finished.set, token=loop)
-
-    threading.Thread(target=copy_context().run, args=[work], name="sansio-mcp sign-in", daemon=True).start()
-    await finished.wait()
-    return outcome.result()
+    return await in_thread(renew)
