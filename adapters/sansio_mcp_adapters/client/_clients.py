@@ -61,6 +61,10 @@ class Client(_Connected, Methods):
         """Fails the calls that are waiting, and stops the child or ends the session. Any thread may call it."""
         self._threads.run(self._session.close())
 
+    def reconnect(self) -> None:
+        """Starts the child again, or opens a new session. Calls that are waiting fail, and subscriptions go on."""
+        self.perform(Call.reconnect())
+
     def perform(self, call: Call[_T]) -> _T:
         """Makes any `Call`, and returns its value."""
         return self._threads.run(self._session.perform(call))
@@ -111,6 +115,10 @@ class AsyncClient(_Connected, AsyncMethods):
         """Fails the calls that are waiting, and stops the child or ends the session. Any task may call it."""
         if self._opened is not None:
             await self._opened.close()
+
+    async def reconnect(self) -> None:
+        """Starts the child again, or opens a new session. Calls that are waiting fail, and subscriptions go on."""
+        await self.perform(Call.reconnect())
 
     async def perform(self, call: Call[_T]) -> _T:
         """Makes any `Call`, and returns its value."""

@@ -3,12 +3,13 @@
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 
+from sansio_mcp.client import InvalidResult
+
 _FIELD_ROOM = len(BOM_UTF8 + b"data: ")
 
 
-class TooLong(ConnectionError):
-    def __init__(self, limit: int) -> None:
-        super().__init__(f"The server sent a message of more than {limit} bytes. Raise message_bytes in limits=.")
+def too_long(limit: int) -> InvalidResult:
+    return InvalidResult(f"The server sent a message over the limit of {limit} bytes (Limits.message_bytes)")
 
 
 class EventStream:
@@ -34,7 +35,7 @@ class EventStream:
         self._follows_cr = False
 
     def feed(self, chunk: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The kind and the data of each event that has data. Raises `TooLong`, however the bytes were split."""
+        """The kind and the data of each event that has data. The limit holds however the bytes are split."""
         if not chunk:
             return
         ends_with_cr = chunk.endswith(b"\r")
@@ -44,7 +45,7 @@ class EventStream:
         for piece in chunk.splitlines(keepends=True):
             self._line += (text := piece.rstrip(b"\r\n"))
             if len(self._line) > self._longest + _FIELD_ROOM:
-                raise TooLong(self._longest)
+                raise too_long(self._longest)
             if len(text) < len(piece) and (event := self._end_line()):
                 self.count += 1
                 yield event
@@ -60,7 +61,7 @@ class EventStream:
         value = value.removeprefix(b" ")
         if name == b"data":
             if len(self._data) + len(value) > self._longest:
-                raise TooLong(self._longest)
+                raise too_long(self._longest)
             self._data += value + b"\n"
         elif name == b"event":
             self._kind = value

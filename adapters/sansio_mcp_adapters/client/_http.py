@@ -6,11 +6,11 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from sansio_mcp.client import Outgoing
+from sansio_mcp.client import InvalidResult, Outgoing
 
 from . import _http_rules as rules
 from ._errors import HttpError
-from ._event_stream import EventStream, TooLong
+from ._event_stream import EventStream, too_long
 from ._http_rules import EVENT_STREAM, Refusal
 from ._httpx import Fetch, Pool
 from ._session import Session, Transport
@@ -53,6 +53,9 @@ class Http(Transport):
                 return
         if rules.opens(outgoing):
             self._forget_session()
+            for earlier, fetch in self._posts.items():
+                if earlier.id is not None and not self._protocol.awaits(earlier):
+                    self._linger(fetch)
         if outgoing.method is None and len(self._notices) + len(self._held or ()) >= _NOTICES:
             return
         if self._held is not None:
@@ -156,7 +159,7 @@ class Http(Transport):
             return await self._follow(fetch, outgoing, headers)
         limit = self._protocol.limits.message_bytes
         if len(body := await fetch.read_up_to(limit)) > limit:
-            raise TooLong(limit)
+            raise too_long(limit)
         if body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"[")):
             self._receive(body, outgoing)
         if self._protocol.awaits(outgoing):
@@ -189,7 +192,7 @@ class Http(Transport):
                 if not is_open:
                     await self._open_stream(fetch, headers, stream.last_id)
                 await self._read_events(fetch, stream, outgoing)
-            except (HttpError, TooLong):
+            except HttpError:
                 raise
             except ConnectionError as broken:
                 error = broken
@@ -220,7 +223,7 @@ class Http(Transport):
                 finally:
                     opened()
                 await self._read_events(fetch, stream, None)
-            except TooLong as error:
+            except InvalidResult as error:
                 self._session.report(str(error))
                 stream = self._event_stream()  # To resume would lead into the same event.
             except Exception as error:
@@ -249,25 +252,25 @@ class Http(Transport):
                         origin = None
                 if origin is not None and not self._protocol.awaits(origin):
                     self._linger(fetch)
-        except ConnectionError as error:
-            self._end_old_transport(fetch, error)
+        except (ConnectionError, InvalidResult) as error:
+            self._end_old_transport(fetch, ConnectionError(str(error)))
             raise
         self._end_old_transport(fetch, ConnectionError("The server ended its event stream."))
 
     def _use_old_transport(self, fetch: Fetch, reference: str, opening: Outgoing) -> None:
         """From now on this stream carries all that the server says, and messages are posted to its endpoint."""
-        if opening.method != "initialize":
-            self._protocol.fail(opening, ConnectionError("The server speaks the old HTTP+SSE transport."), refused=True)
-            return fetch.abort()
-        if (endpoint := rules.within_origin(self._url, reference.strip())) is None:
-            problem = f"The server speaks the old HTTP+SSE transport, and its endpoint {reference[:300]!r}"
-            self._protocol.fail(
-                opening, ConnectionError(f"{problem} is outside of its origin. Nothing was sent there.")
-            )
-            return fetch.abort()
-        self._endpoint, self._listener = endpoint, fetch
-        self._posts[opening] = again = self._fetch()
-        again.start(self._post, again, opening, None)
+        endpoint = rules.within_origin(self._url, reference.strip())
+        if endpoint is not None and opening.method == "initialize":
+            self._endpoint, self._listener = endpoint, fetch
+            self._posts[opening] = again = self._fetch()
+            again.start(self._post, again, opening, None)
+            return
+        # A probe that ends here is followed by `initialize`, which opens a stream of its own.
+        why = f"its endpoint {reference[:300]!r} is outside of its origin" if endpoint is None else "has no probe"
+        error = ConnectionError(f"The server speaks the old HTTP+SSE transport, and {why}.")
+        self._protocol.fail(opening, error, refused=True)
+        self._session.advance()
+        fetch.abort()
 
     def _end_old_transport(self, fetch: Fetch, error: ConnectionError) -> None:
         if self._endpoint is not None and fetch is self._listener:

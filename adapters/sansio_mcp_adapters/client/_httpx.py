@@ -91,6 +91,7 @@ class Fetch:
         self._extensions = extensions
         self._connection: _Connection | None = None
         self._response: httpx2.Response | None = None
+        self._chunks: Any = None
         self._cancel: Callable[[], object] = bool
         self._wake: Callable[[], object] | None = None
 
@@ -147,7 +148,8 @@ class Fetch:
                 break
             url, followed = redirect(url, self.status, self.headers, followed), followed + 1
         if self._waiting.is_async:
-            self._next_chunk = partial(anext, response.aiter_bytes(), b"")
+            self._chunks = response.aiter_bytes()
+            self._next_chunk = partial(anext, self._chunks, b"")
             return
         self._next_chunk = partial(next, response.iter_bytes(), b"")
         if response.http_version != "HTTP/2" and (stream := response.extensions.get("network_stream")):
@@ -170,9 +172,11 @@ class Fetch:
         return bytes(body)
 
     async def release(self) -> None:
-        connection, response = self._connection, self._response
-        self._connection = self._response = None
+        connection, response, chunks = self._connection, self._response, self._chunks
+        self._connection = self._response = self._chunks = None
         if response is not None and not response.is_closed:
+            if chunks is not None:
+                await self._pool.shut(chunks)
             await self._pool.shut(response)
         if connection is not None:
             await self._pool.give_back(connection)

@@ -89,11 +89,11 @@ class Process:
                 how = f"exited with status {status}"
         return f"The server {how}." + (f" The end of its stderr:\n{self._tail.rstrip()}" if self._tail.strip() else "")
 
-    def stop(self, grace: float = GRACE) -> None:
+    def stop(self, grace: float | None = None) -> None:
         """Ends its whole group, ever less politely. Its stdin should be closed already."""
         with self._stopping:
             try:
-                if not self._ends_within(grace):
+                if not self._ends_within(grace or GRACE):
                     self._signal(signal.SIGTERM)
                     self._ends_within(GRACE)
             finally:  # After Ctrl-C too.
