@@ -325,7 +325,9 @@ def test_giving_up_closes_the_response(connect, site, revision, has_begun, each_
 
     site.revision, site.on["tools/call"] = revision, start
     client = connect(site.url)
-    until(lambda: pytest.raises(TimeoutError, works, client, timeout=0.1) and site.all("tools/call"))
+    while not site.all("tools/call"):  # On a busy machine, the first may be given up before it is sent.
+        with pytest.raises(TimeoutError):
+            works(client, timeout=0.1)
     until(lambda: site.hung_up)
     client.close()
     assert bool(site.all("notifications/cancelled")) == (revision == LEGACY)
