@@ -1,14 +1,13 @@
 """A class as a form for the user to fill in."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import sansio_mcp
 from sansio_mcp import ErrorCode, InputRequired, Request, RpcError
 
 from ._json_schema import JsonSchema, without_null
-from ._shapes import Mismatch, Shape, Unservable
-from ._types import Scope, Shapes
+from ._shapes import Mismatch, Unservable
+from ._types import Scope, Shapes, Types
 
 _FORMATS = ("email", "uri", "date", "date-time")  # Elicitation, "Requested Schema".
 _EARLIER_ANSWERS = "toolbox.answers"
@@ -21,9 +20,9 @@ class _Unanswered(InputRequired):
 
 
 class Form:
-    def __init__(self, cls: type, added: Mapping[Any, Shape]) -> None:
+    def __init__(self, cls: type, types: Types) -> None:
         self._name = cls.__name__
-        shape = Shapes(added, is_output=False).of(cls, Scope({}))
+        shape = Shapes(types, is_output=False).of(cls, Scope({}))
         if "properties" not in shape.schema:
             raise Unservable("it has no fields. Use a dataclass, an attrs class or a TypedDict")
         properties = {name: _field(each) for name, each in shape.schema["properties"].items()}

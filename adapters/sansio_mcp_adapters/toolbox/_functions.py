@@ -14,7 +14,7 @@ from ._annotations import FROM_CONTEXT, Schema
 from ._members import Field, Member, Members, alternatives, declare, documented, is_alias
 from ._records import namespace_of
 from ._shapes import Mismatch, Shape, Unservable, blaming, unresolved
-from ._types import Scope, Shapes, evaluate
+from ._types import Scope, Shapes, Types, evaluate
 
 Finish = Callable[[Any, Any], Any]
 """From what a function returned, and its request, to the result."""
@@ -25,7 +25,7 @@ _REQUEST, _REPORTER, _CONTEXT = range(3)  # Positions among a work method's para
 class Function:
     """A function that serves one kind of request. `Unservable` says why it cannot."""
 
-    def __init__(self, function: Callable[..., Any], serves: type[Request], added: Mapping[Any, Shape]) -> None:
+    def __init__(self, function: Callable[..., Any], serves: type[Request], types: Types) -> None:
         layers = list(_layers(function))
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise Unservable("it is a generator. Return the whole result, and report progress through a Reporter")
@@ -40,7 +40,7 @@ class Function:
         self.name = default_name(function)
         self.description = next((inspect.getdoc(each) for each in layers if not isinstance(each, partial)), None)
         self.scope = Scope(getattr(layers[-1], "__globals__", None) or namespace_of(layers[-1]))
-        self.shapes = Shapes(added, is_output=False)
+        self.shapes = Shapes(types, is_output=False)
 
         # What a partial has fixed is not for the client to choose.
         fixed = {name for each in layers if isinstance(each, partial) for name in each.keywords}

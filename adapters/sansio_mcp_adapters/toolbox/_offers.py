@@ -26,12 +26,11 @@ from . import _returns
 from ._functions import Finish, Function, warn
 from ._json_schema import branches, choices, kinds, with_plain_optionals
 from ._mending import Mender
-from ._shapes import Mismatch, Shape, Unservable, blaming
-from ._types import Scope, Shapes
+from ._shapes import Mismatch, Unservable, blaming
+from ._types import Scope, Shapes, Types
 
 _APP_SCHEME, _APP_MIME_TYPE = "ui://", "text/html;profile=mcp-app"  # The MCP Apps extension.
 
-Added = Mapping[Any, Shape]
 Published = Tool | Prompt | Resource | ResourceTemplate
 
 
@@ -67,10 +66,10 @@ class _Prepared(dict[str, Any]):
 
 
 class ToolOffer(Offer):
-    def __init__(self, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
-        super().__init__(Function(function, CallTool, added), options)
+    def __init__(self, function: Callable[..., Any], types: Types, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, CallTool, types), options)
         with blaming("its return type"):
-            output_schema, self.finish = _returns.for_tool(self.function, added)
+            output_schema, self.finish = _returns.for_tool(self.function, types)
         if (page := options.pop("ui", None)) is not None:
             meta = options.get("meta") or {}
             options["meta"] = {**meta, "ui": {**meta.get("ui", {}), "resourceUri": page}}
@@ -102,12 +101,12 @@ class ToolOffer(Offer):
 class TextOffer(Offer):
     """A prompt's arguments and a template's variables come as text, whatever their types."""
 
-    def __init__(self, function: Function, added: Added, options: dict[str, Any]) -> None:
+    def __init__(self, function: Function, types: Types, options: dict[str, Any]) -> None:
         super().__init__(function, options)
         self.completers: dict[str, _Completer] = {}
         for name, completer in options.pop("complete", {}).items():
             with blaming(f"the completer of {name!r}"):
-                self.completers[name] = _Completer(completer, name, function, added)
+                self.completers[name] = _Completer(completer, name, function, types)
         self.is_async |= any(each.function.is_async for each in self.completers.values())
 
     def serve(self, request: GetPrompt | ReadResource, reporter: Reporter, context: Any) -> Any:
@@ -139,16 +138,16 @@ def _as_text(value: Any) -> str:
 class _Completer:
     """Its first argument is what the user has typed. The others are arguments of the prompt or the template."""
 
-    def __init__(self, function: Callable[..., Any], argument: str, target: Function, added: Added) -> None:
+    def __init__(self, function: Callable[..., Any], argument: str, target: Function, types: Types) -> None:
         known = target.arguments.keys
         if argument not in known or not callable(function):
             raise Unservable(f"complete= maps any of {sorted(known)} to a function")
-        self.function = Function(function, GetCompletions, added)
+        self.function = Function(function, GetCompletions, types)
         self._typed, *self._others = self.function.arguments.by_key or [""]
         if not self._typed or not known.issuperset(self._others):
             raise Unservable(f"it must take the text typed so far, and then any of {sorted(known)}")
         self._mender = Mender(self.function.shapes.root(self.function.arguments.schema(is_output=False)))
-        self._write = Shapes(added, is_output=True).of(list[Any], Scope({})).write
+        self._write = Shapes(types, is_output=True).of(list[Any], Scope({})).write
 
     def serve(self, request: GetCompletions, reporter: Reporter, context: Any) -> Any:
         given = {key: each for key, each in request.arguments.items() if key in self._others}
@@ -166,8 +165,8 @@ class _Completer:
 
 
 class PromptOffer(TextOffer):
-    def __init__(self, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
-        super().__init__(Function(function, GetPrompt, added), added, options)
+    def __init__(self, function: Callable[..., Any], types: Types, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, GetPrompt, types), types, options)
         with blaming("its return type"):
             self.finish = _returns.for_prompt(self.function)
         required = self.function.arguments.required
@@ -179,13 +178,13 @@ class PromptOffer(TextOffer):
 
 
 class ResourceOffer(TextOffer):
-    def __init__(self, uri: str, function: Callable[..., Any], added: Added, options: dict[str, Any]) -> None:
-        super().__init__(Function(function, ReadResource, added), added, options)
+    def __init__(self, uri: str, function: Callable[..., Any], types: Types, options: dict[str, Any]) -> None:
+        super().__init__(Function(function, ReadResource, types), types, options)
         if uri.startswith(_APP_SCHEME) and options.setdefault("mime_type", _APP_MIME_TYPE) == "text/html":
             warn(f"Hosts show {uri!r} as an app only if its MIME type is {_APP_MIME_TYPE!r}. Leave mime_type out.")
         with blaming("its return type"):
             options["mime_type"], self.finish = _returns.for_resource(
-                self.function, added, options.get("mime_type"), options.get("meta")
+                self.function, types, options.get("mime_type"), options.get("meta")
             )
         self.published = ResourceTemplate(uri, **options) if "{" in uri else Resource(uri, **options)
         variables = self.published.variables if isinstance(self.published, ResourceTemplate) else ()

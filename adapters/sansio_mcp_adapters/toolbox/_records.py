@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from inspect import signature
 from typing import Any, NotRequired, Required, get_origin, get_type_hints
 
@@ -25,7 +25,6 @@ def is_record(cls: type) -> bool:
     return attrs.has(cls) or dataclasses.is_dataclass(cls) or _is_typed_dict(cls) or _is_named_tuple(cls)
 
 
-@lru_cache(maxsize=256)  # Many tools share a class.
 def fields(cls: type, is_output: bool) -> list[Field]:
     """A result always has every field of its class. An argument has those that the constructor takes."""
     try:

@@ -26,7 +26,7 @@ from ._functions import Finish, Function
 from ._json_schema import JsonSchema
 from ._members import alternatives, is_alias
 from ._shapes import Mismatch, Shape, Unservable
-from ._types import Shapes
+from ._types import Shapes, Types
 
 _BLOCKS = get_args(Content)
 _JSON = "application/json"
@@ -79,13 +79,13 @@ def _written(shape: Shape, value: Any, function: Function) -> Any:
         raise function.misfit(mismatch) from None
 
 
-def for_tool(function: Function, added: Mapping[Any, Shape]) -> tuple[JsonSchema | None, Finish]:
+def for_tool(function: Function, types: Types) -> tuple[JsonSchema | None, Finish]:
     outcomes = _outcomes(function.returns, ToolResult, InputRequired)
     data = [each for each in outcomes if not _holds_blocks(each)]
     bare = [_bare(each) for each in data]
     if bytes in bare:
         raise Unservable("bytes do not say what they are. Return an ImageContent, AudioContent or EmbeddedResource")
-    shapes = Shapes(added, is_output=True)
+    shapes = Shapes(types, is_output=True)
     shape = _shape_of(data, function, shapes)
     # A schema binds every successful result, and blocks have no structured content to offer it.
     has_schema = data == outcomes and bool(shape.schema) and not all(each in (str, NoneType) for each in bare)
@@ -122,11 +122,11 @@ def _block(value: Any) -> Any:
 
 
 def for_resource(
-    function: Function, added: Mapping[Any, Shape], mime_type: str | None, meta: Mapping[str, Any] | None
+    function: Function, types: Types, mime_type: str | None, meta: Mapping[str, Any] | None
 ) -> tuple[str | None, Finish]:
     outcomes = _outcomes(function.returns, ResourceResult, InputRequired, NoneType)
     data = [each for each in outcomes if _bare(each) not in (str, bytes)]
-    shape = _shape_of(data, function, Shapes(added, is_output=True))
+    shape = _shape_of(data, function, Shapes(types, is_output=True))
 
     def finish(value: Any, request: ReadResource) -> Any:
         result = as_result(value, request)

@@ -34,6 +34,7 @@ from ._functions import default_name
 from ._offers import PromptOffer, ResourceOffer, ToolOffer, tag_set
 from ._shapes import Shape, Unservable, blaming
 from ._shelf import Entry, Link, Shelf
+from ._types import Types
 
 _T = TypeVar("_T")
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -74,7 +75,7 @@ class Toolbox(Application):
 
     def __init__(self) -> None:
         self._shelf = Shelf()
-        self._types: dict[Any, Shape] = {}
+        self._types = Types({})
         self._forms: dict[type, Form] = {}
         self._views: dict[tuple[frozenset[str] | None, frozenset[str]], Toolbox] = {}
 
@@ -181,7 +182,7 @@ class Toolbox(Application):
         """
         if not isinstance(cls, type) or not isinstance(schema, Mapping) or not callable(read) or not callable(write):
             raise TypeError("add_type() takes a class, its JSON Schema as a dict, and two functions.")
-        self._types = {**self._types, cls: Shape(dict(schema), read, write, cls)}
+        self._types = Types({**self._types.added, cls: Shape(dict(schema), read, write, cls)})
 
     def ask(self, request: Request, message: str, form: type[_T]) -> _T | InputRequired | None:
         """The user's answer to a form with the fields of this class, or None if they refused or dismissed it.

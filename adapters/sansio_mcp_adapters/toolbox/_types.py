@@ -1,6 +1,7 @@
 """From an annotation to its shape."""
 
 import re
+import sys
 from collections import abc, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -35,6 +36,7 @@ _LISTS: dict[Any, Any] = {
     deque: deque,
 }
 _SETS: dict[Any, Any] = {set: set, abc.MutableSet: set, frozenset: frozenset, abc.Set: frozenset}
+_MOST_RECORDS = 1024
 _MAPPINGS = (dict, abc.Mapping, abc.MutableMapping)
 
 
@@ -56,16 +58,24 @@ def evaluate(annotation: Any, namespace: dict[str, Any]) -> Any:
         raise unresolved(error) from None
 
 
-class Shapes:
-    """The shapes within one schema, which share its `$defs`. `added` holds the types that the user added."""
+class Types:
+    """The types that a toolbox was taught, and the shapes of the records that its functions have used so far."""
 
-    def __init__(self, added: Mapping[Any, Shape], *, is_output: bool, write_any: Convert | None = None) -> None:
-        self._added = added
+    def __init__(self, added: Mapping[Any, Shape]) -> None:
+        self.added = added
+        self.records: dict[tuple[type, bool], Shape] = {}
+
+
+class Shapes:
+    """The shapes within one schema, which share its `$defs`."""
+
+    def __init__(self, types: Types, *, is_output: bool, write_any: Convert | None = None) -> None:
+        self._added, self._records = types.added, types.records
         self._is_output = is_output
         self._unfinished: set[Any] = set()
         self._finished: dict[Any, Shape] = {}
         self._recursive: dict[Any, str] = {}
-        self._write_any = write_any or _ByValue(added).write
+        self._write_any = write_any or _ByValue(types).write
         self.definitions: dict[str, JsonSchema] = {}
 
     def root(self, schema: JsonSchema) -> JsonSchema:
@@ -192,6 +202,8 @@ class Shapes:
         raise _unknown(cls)
 
     def _of_record(self, cls: type, arguments: list[Shape]) -> Shape:
+        if not arguments and (known := self._records.get((cls, self._is_output))):
+            return known
         scope = self._scope_of(cls, arguments)
         with blaming(cls.__name__):
             fields = _records.fields(cls, self._is_output)
@@ -199,7 +211,12 @@ class Shapes:
         for field in fields:
             with blaming(f"{cls.__name__}.{field.attribute}"):
                 members.append(declare(field, lambda each: self.of(each, scope), words, is_output=self._is_output))
-        return _described(cls, _records.record(cls, members, is_output=self._is_output))
+        shape = _described(cls, _records.record(cls, members, is_output=self._is_output))
+        if not arguments and not self._recursive:  # A `$ref` would mean nothing in another function's schema.
+            if len(self._records) >= _MOST_RECORDS:
+                self._records.clear()
+            self._records[cls, self._is_output] = shape
+        return shape
 
     def _scope_of(self, cls: type, arguments: list[Shape]) -> Scope:
         parameters = getattr(cls, "__parameters__", ())
@@ -275,8 +292,8 @@ class Shapes:
 class _ByValue:
     """Where the annotation is `Any`, the value's own class says how it is written."""
 
-    def __init__(self, added: Mapping[Any, Shape]) -> None:
-        self._added = added
+    def __init__(self, types: Types) -> None:
+        self._types = types
         self._writers: dict[type, Convert] = {}
 
     def write(self, value: Any) -> Any:
@@ -286,8 +303,8 @@ class _ByValue:
         return self._writers[cls](value)
 
     def _writer(self, cls: type) -> Convert:
-        is_plain_mapping = issubclass(cls, Mapping) and cls not in self._added and not _is_pydantics(cls)
-        shapes = Shapes(self._added, is_output=True, write_any=self.write)
+        is_plain_mapping = issubclass(cls, Mapping) and cls not in self._types.added and not _is_pydantics(cls)
+        shapes = Shapes(self._types, is_output=True, write_any=self.write)
         try:
             if cls is object:  # As an annotation it means anything, which would lead back here.
                 raise _unknown(cls)
@@ -304,7 +321,7 @@ def _pydantic() -> Any:
 
 def _is_pydantics(cls: Any) -> bool:
     """Whether a class comes from pydantic, or was written for it."""
-    if not isinstance(cls, type):
+    if not isinstance(cls, type) or "pydantic" not in sys.modules:
         return False
     if package_of(cls) in ("mcp", "mcp_types", "fastmcp") and cls.__name__.endswith(("Context", "Content", "Result")):
         raise Unservable(f"this {cls.__name__} is another MCP library's, and would pass for data. Use sansio-mcp's")
