@@ -45,11 +45,13 @@ class Link(NamedTuple):
 class Shelf:
     def __init__(self) -> None:
         self.entries: dict[tuple[str, str], Entry] = {}
+        self.is_view = False
         self.includers: WeakKeyDictionary[Shelf, list[Link]] = WeakKeyDictionary()
         self.listed: tuple[Catalog, bool] | None = None  # Made when needed, so that adding many takes linear time.
 
     def add(self, *entries: Entry) -> None:
         """Adds all of them, here and wherever this shelf is included, or none."""
+        self._refuse_if_view()
         with _lock:
             planned: dict[tuple[Shelf, str, str], Entry] = {}
             for shelf, entry in (each for first in entries for each in self.reach(first)):
@@ -66,6 +68,7 @@ class Shelf:
                 shelf.entries[kind, key], shelf.listed = entry, None
 
     def remove(self, kind: str, key: str) -> None:
+        self._refuse_if_view()
         with _lock:
             if (kind, key) not in self.entries:
                 raise KeyError(f"There is no {kind} {key!r} to remove. Give the name or the URI that is published.")
@@ -74,6 +77,10 @@ class Shelf:
                 if (held := shelf.entries.get((kind, entry.key))) and held.offer is entry.offer:
                     del shelf.entries[kind, entry.key]
                     shelf.listed = None
+
+    def _refuse_if_view(self) -> None:
+        if self.is_view:
+            raise TypeError("A filtered view is shared, and read-only. Change the toolbox that it was made from.")
 
     def include(self, other: "Shelf", link: Link) -> None:
         with _lock:

@@ -74,7 +74,7 @@ class Toolbox(Application):
     """
 
     def __init__(self) -> None:
-        self._shelf = Shelf()
+        self.__shelf = Shelf()
         self._types = Types({})
         self._forms: dict[type, Form] = {}
         self._views: dict[tuple[frozenset[str] | None, frozenset[str]], Toolbox] = {}
@@ -92,10 +92,10 @@ class Toolbox(Application):
         def add(function: _F) -> _F:
             with _adding("tool", function, options, _ToolOptions):
                 page = options.get("ui")
-                if page is not None and not (page.startswith("ui://") and ("resource", page) in self._shelf.entries):
+                if page is not None and not (page.startswith("ui://") and ("resource", page) in self.__shelf.entries):
                     raise Unservable(f'ui={page!r} is no page here. Add one first, with @box.resource("ui://...")')
                 offer = ToolOffer(function, self._types, dict(options))
-            self._own_shelf().add(Entry("tool", offer.published.name, offer.published, offer))
+            self.__shelf.add(Entry("tool", offer.published.name, offer.published, offer))
             return function
 
         return add if function is None else add(function)
@@ -112,7 +112,7 @@ class Toolbox(Application):
         def add(function: _F) -> _F:
             with _adding("resource", function, options, _ResourceOptions):
                 offer = ResourceOffer(uri, function, self._types, dict(options))
-            self._own_shelf().add(Entry("resource", uri, offer.published, offer))
+            self.__shelf.add(Entry("resource", uri, offer.published, offer))
             return function
 
         return add
@@ -131,22 +131,22 @@ class Toolbox(Application):
         def add(function: _F) -> _F:
             with _adding("prompt", function, options, _PromptOptions):
                 offer = PromptOffer(function, self._types, dict(options))
-            self._own_shelf().add(Entry("prompt", offer.published.name, offer.published, offer))
+            self.__shelf.add(Entry("prompt", offer.published.name, offer.published, offer))
             return function
 
         return add if function is None else add(function)
 
     def remove_tool(self, name: str) -> None:
         """Withdraws a tool. Calls that have begun run to their end."""
-        self._own_shelf().remove("tool", name)
+        self.__shelf.remove("tool", name)
 
     def remove_resource(self, uri: str) -> None:
         """Withdraws a resource or a template, by the URI that it was added with."""
-        self._own_shelf().remove("resource", uri)
+        self.__shelf.remove("resource", uri)
 
     def remove_prompt(self, name: str) -> None:
         """Withdraws a prompt."""
-        self._own_shelf().remove("prompt", name)
+        self.__shelf.remove("prompt", name)
 
     def include(self, other: Toolbox, *, prefix: str = "") -> None:
         """Offers all that another toolbox holds, now and later, with `prefix` before each tool's and prompt's name.
@@ -155,7 +155,7 @@ class Toolbox(Application):
         """
         if not isinstance(other, Toolbox) or not isinstance(prefix, str):
             raise TypeError(f"include() takes a Toolbox and a string, not {other!r} and {prefix!r}.")
-        self._own_shelf().include(other._shelf, Link(other, prefix, lambda tags: True))
+        self.__shelf.include(other.__shelf, Link(other, prefix, lambda tags: True))
 
     def filtered(self, tags: Iterable[str] | None = None, *, without: Iterable[str] = ()) -> Toolbox:
         """A read-only view of what has any of `tags` (by default, everything) and none of `without`.
@@ -167,11 +167,14 @@ class Toolbox(Application):
         def keeps(tags: frozenset[str]) -> bool:
             return (wanted is None or not wanted.isdisjoint(tags)) and unwanted.isdisjoint(tags)
 
-        if (view := self._views.get(key)) is None:
-            if len(self._views) >= _MOST_VIEWS:
-                self._views.clear()
-            view = self._views[key] = _View(self._shelf, Link(self, "", keeps))
-        return view
+        if known := self._views.get(key):
+            return known
+        view: Toolbox = Toolbox()
+        view.__shelf.include(self.__shelf, Link(self, "", keeps))
+        view.__shelf.is_view = True
+        if len(self._views) >= _MOST_VIEWS:
+            self._views.clear()
+        return self._views.setdefault(key, view)
 
     def add_type(
         self, cls: type[_T], *, schema: Mapping[str, Any], read: Callable[[Any], _T], write: Callable[[_T], Any]
@@ -199,25 +202,22 @@ class Toolbox(Application):
         answer: _T | InputRequired | None = self._forms[form].ask(request, message)
         return answer
 
-    def _own_shelf(self) -> Shelf:
-        return self._shelf
-
     # What the engine asks. Whatever it found in a list may have been removed since.
 
     def tools(self) -> Iterable[Tool]:
-        return self._shelf.summary()[0].tools()
+        return self.__shelf.summary()[0].tools()
 
     def resources(self) -> Iterable[Resource]:
-        return self._shelf.summary()[0].resources()
+        return self.__shelf.summary()[0].resources()
 
     def resource_templates(self) -> Iterable[ResourceTemplate]:
-        return self._shelf.summary()[0].resource_templates()
+        return self.__shelf.summary()[0].resource_templates()
 
     def prompts(self) -> Iterable[Prompt]:
-        return self._shelf.summary()[0].prompts()
+        return self.__shelf.summary()[0].prompts()
 
     def prepare_arguments(self, tool: Tool, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        if (entry := self._shelf.entries.get(("tool", tool.name))) is None:
+        if (entry := self.__shelf.entries.get(("tool", tool.name))) is None:
             return arguments
         if entry.source:
             return entry.source.prepare_arguments(entry.inner, arguments)
@@ -225,7 +225,7 @@ class Toolbox(Application):
         return prepared
 
     def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> Any:
-        if (entry := self._shelf.entries.get(("tool", request.name))) is None:
+        if (entry := self.__shelf.entries.get(("tool", request.name))) is None:
             raise RpcError(ErrorCode.INVALID_PARAMS, f"'name' is no longer a tool of this server: {request.name!r}")
         if entry.source:
             return entry.source.call_tool(_handed_on(request, entry), reporter, context)
@@ -261,28 +261,19 @@ class Toolbox(Application):
         return offer is None or not offer.function.is_async
 
     def needs_event_loop(self) -> bool:
-        return self._shelf.summary()[1] or super().needs_event_loop()
+        return self.__shelf.summary()[1] or super().needs_event_loop()
 
     def _find(self, request: Request) -> Entry | None:
         match request:
             case CallTool():
-                return self._shelf.entries.get(("tool", request.name))
+                return self.__shelf.entries.get(("tool", request.name))
             case GetPrompt(name) | GetCompletions(Prompt(name)):
-                return self._shelf.entries.get(("prompt", name))
+                return self.__shelf.entries.get(("prompt", name))
             case (
                 ReadResource(template=ResourceTemplate(uri)) | ReadResource(uri) | GetCompletions(ResourceTemplate(uri))
             ):
-                return self._shelf.entries.get(("resource", uri))
+                return self.__shelf.entries.get(("resource", uri))
         return None
-
-
-class _View(Toolbox):
-    def __init__(self, shelf: Shelf, link: Link) -> None:
-        super().__init__()
-        self._shelf.include(shelf, link)
-
-    def _own_shelf(self) -> Shelf:
-        raise TypeError("A filtered view is shared, and read-only. Change the toolbox that it was made from.")
 
 
 def _handed_on(request: Any, entry: Entry) -> Any:
