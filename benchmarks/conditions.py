@@ -31,7 +31,7 @@ def describe(contenders: Sequence[Contender]) -> None:
     )
     report.table(
         "Each peer runs on its own transport, in the fastest setting that we found, unless it is called untuned.",
-        ["Server", "Setting"],
+        ["Contender", "Setting"],
         ([contender.name, contender.setting] for contender in contenders),
         text_columns=2,
     )

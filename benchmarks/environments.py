@@ -87,7 +87,7 @@ class NodeEnvironment(Environment):
 
 def compile_checkout() -> None:
     """pip compiles what it installs, but the checkout is only linked to."""
-    output_of([sys.executable, "-m", "compileall", "-q", ROOT / "src", ROOT / "adapters", SERVERS])
+    output_of([sys.executable, "-m", "compileall", "-q", ROOT / "src", ROOT / "adapters", BENCHMARKS])
 
 
 _UVICORN = ("uvicorn", "h11", "httptools", "uvloop")
@@ -96,8 +96,8 @@ _DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
 
 OURS = PythonEnvironment(
     "sansio-mcp",
-    ("--editable", f"{ROOT}[trio]", *_DEPENDENCIES, *_UVICORN),
-    ("sansio-mcp", "attrs", "cattrs", "jsonschema-rs", "trio", *_UVICORN),
+    ("--editable", f"{ROOT}[http,trio]", *_DEPENDENCIES, *_UVICORN),
+    ("sansio-mcp", "attrs", "cattrs", "jsonschema-rs", "trio", "httpx2", *_UVICORN),
 )
 PYTHON_SDK = PythonEnvironment("mcp", ("mcp>=2.4,<3", *_UVICORN), ("mcp", "pydantic", *_UVICORN))
 FASTMCP = PythonEnvironment("fastmcp", ("fastmcp>=4", "uvloop"), ("fastmcp", "mcp", "uvloop"))

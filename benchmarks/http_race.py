@@ -2,7 +2,8 @@
 
 import socket
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from statistics import median
 from subprocess import Popen
@@ -53,6 +54,15 @@ def _first_answer(process: Popen, port: int, revision: str, body: bytes) -> byte
         except ConnectionRefusedError:
             time.sleep(0.05)
     raise BenchmarkError("the server ended, or hung, before it listened")
+
+
+@contextmanager
+def serving(contender: Contender) -> Iterator[str]:
+    """The URL of a server that listens, on uvicorn's fastest stack."""
+    port = _free_port()
+    with running(_uvicorn(contender, *_STACKS[-1], port), contender.variables) as process:
+        _first_answer(process, port, REVISION, EchoCalls(1, revision=REVISION).lines[0].strip())
+        yield f"http://{_HOST}:{port}{_PATH}"
 
 
 def _load(port: int, revision: str, body: bytes, expected: bytes, seconds: int) -> float:

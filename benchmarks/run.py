@@ -8,6 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import client_race
 import conditions
 import http_race
 import memory
@@ -23,8 +24,14 @@ def _run_scaling(quick: bool) -> None:
     print(output_of([*OURS.command(BENCHMARKS / "scaling.py"), *(["--quick"] if quick else [])]), end="", flush=True)
 
 
-_SECTIONS = {"stdio": stdio_race.run, "http": http_race.run, "scaling": _run_scaling, "memory": memory.run}
-_RACERS = {"stdio": stdio_race.CONTENDERS, "http": http_race.CONTENDERS}
+_SECTIONS = {
+    "stdio": stdio_race.run,
+    "http": http_race.run,
+    "scaling": _run_scaling,
+    "memory": memory.run,
+    "client": client_race.run,
+}
+_RACERS = {"stdio": stdio_race.CONTENDERS, "http": http_race.CONTENDERS, "client": client_race.CONTENDERS}
 _CHARTED = (stdio_race.PIPELINED, stdio_race.LAUNCH, stdio_race.MEMORY)
 
 
