@@ -15,7 +15,9 @@ else:
         """Each loads on first use, because every adapter's start-up passes through here."""
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name], __name__), name)
+        globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+        import_module("._public", __name__).claim(globals())
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -2,13 +2,14 @@
 
 import os
 import stat
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import BinaryIO, Unpack
 
 from sansio_mcp import Server
 
-from ._io.files import claim_standard_streams, read_some, write_all
+from ._io.files import READ_SIZE, claim_standard_streams, read_some, write_all
 from ._io.process import unwinding_on_sigterm
 from ._io.runtime import ThreadCall, current_runtime
 from ._io.workers import Workers
@@ -28,15 +29,13 @@ def _can_poll(file: BinaryIO) -> bool:
 
 
 async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
-    input, output = claim_standard_streams()
     runtime = current_runtime()
+    input, output = claim_standard_streams()
+    stream = Stream(runtime, server, False, options)
 
-    async def read_when_ready() -> bytes:
-        while True:
-            try:
-                return await next_read()
-            except BlockingIOError:  # One socket may be both streams, and then neither blocks.
-                continue
+    def read_now() -> bytes | None:
+        data = input.read(READ_SIZE)  # None if one socket is both streams, so that neither blocks.
+        return None if data and stream.receive_now(data) else data
 
     async def write_when_ready(data: bytes) -> None:
         while data := data[output.write(data) or 0 :]:
@@ -50,14 +49,14 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
         await ThreadCall(runtime, _WRITER, partial(write_all, output, data)).result()
 
     with ExitStack() as stack:
-        stream = Stream(runtime, server, False, options)
         stack.enter_context(unwinding_on_sigterm(partial(runtime.defer, stream.stop)))
-        if polls_output := _can_poll(output):
+        receive: Callable[[], Awaitable[bytes]] = read_in_thread
+        send = write_in_thread
+        if _can_poll(input):
+            receive = stack.enter_context(runtime.reading(input.fileno(), read_now))
+        if _can_poll(output):
             stack.callback(os.set_blocking, output.fileno(), os.get_blocking(output.fileno()))
             os.set_blocking(output.fileno(), False)
-            stream.write_now = output.write
-        if polls_input := _can_poll(input):
-            next_read = stack.enter_context(runtime.reading(input.fileno(), partial(read_some, input)))
-        receive = read_when_ready if polls_input else read_in_thread
+            send, stream.write_now = write_when_ready, output.write
         async with runtime:
-            await stream.serve(receive, write_when_ready if polls_output else write_in_thread)
+            await stream.serve(receive, send)

@@ -36,21 +36,20 @@ def check_deadline(deadline: object) -> None:
 class Jobs:
     """`wake` is called, on any thread, when there is output where there was none, and when work has ended."""
 
-    held_bytes = 0
-    """What the requests in `running` hold."""
-    due = inf
-    """No timer runs out before this time."""
-    has_news = False
-    """Whether `events` should be called again without waiting."""
-    has_input_ended = False
-    missed_deadline = False
-
     def __init__(
         self, protocol: Protocol, wake: Callable[[], object], deadline: Deadline, question_timeout: float
     ) -> None:
         self.outbox = Outbox(protocol, wake)
         self.running: dict[Request, int] = {}
         """Each with the bytes that it holds. Work that was cancelled counts until it has unwound."""
+        self.held_bytes = 0
+        """What the requests in `running` hold."""
+        self.due = inf
+        """No timer runs out before this time."""
+        self.has_news = False
+        """Whether `events` should be called again without waiting."""
+        self.has_input_ended = False
+        self.missed_deadline = False
         self._protocol = protocol
         self._wake = wake
         self._deadline = deadline
@@ -77,7 +76,8 @@ class Jobs:
 
     def _note(self, event: object, now: float) -> Request | RequestCancelled | None:
         if isinstance(event, Request):
-            self._timers.pop(event, None)
+            if self._timers:
+                self._timers.pop(event, None)
             self.running[event] = held_bytes = event.held_bytes
             self.held_bytes += held_bytes
             return event if self._deadline is None or self._start_deadline(event, now) else None
@@ -100,22 +100,22 @@ class Jobs:
     def seconds_to_wait(self, now: float) -> float | None:
         return 0 if self.has_news else None if self.due == inf else max(self.due - now, 0)
 
-    def finish(self, request: Request, reply: Reply | None) -> None:
-        """Takes the end of a request's work, from any thread."""
+    def finish(self, request: Request, reply: Reply | None) -> bool:
+        """Takes the end of a request's work, from any thread. Returns `has_news`."""
         with self.outbox.lock:
             if request not in self.running:
                 raise ValueError(f"{request!r} is not running. Finish each request that events() yields once.")
             if reply is None:
                 self._protocol.cancel(request)
-            else:
-                self.outbox.put(reply)
+            if reply is None or not self.outbox.add_reply(reply):
+                self.has_news = True  # Nothing was written, but an event may have been made instead, as by `lists`.
             self.held_bytes -= self.running.pop(request)
-            self._timers.pop(request, None)
             if self._protocol.awaits_answers(request):
-                self._timers[request], self.due = None, -inf
-            elif reply is None or self.outbox.last_reply is not reply:
-                self.has_news = True  # A reply that wrote nothing may have made an event instead, as `lists` does.
+                self._timers[request], self.due, self.has_news = None, -inf, True
+            elif self._timers:
+                self._timers.pop(request, None)
         self._wake()
+        return self.has_news
 
     def close(self) -> None:
         """Cancels everything. `events` then yields the work to stop."""

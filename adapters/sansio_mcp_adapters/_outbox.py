@@ -43,23 +43,33 @@ class Outbox:
             return
         try:
             was_empty = not self._messages
-            while self._set_aside:
-                self._add(self._set_aside.popleft())
-            self._add(outgoing)
+            if isinstance(outgoing, Reply):
+                self.add_reply(outgoing)
+            else:
+                self._set_aside.append(outgoing)  # Behind any that came before it.
+                self._add_what_was_set_aside()
             if was_empty and self._messages:
                 self._wake()
         finally:
             self.lock.release()
 
-    def _add(self, outgoing: Reply | Notification | Change) -> None:
-        for message in self._protocol.send_messages(outgoing):
-            if isinstance(outgoing, Reply):
-                self.last_reply = outgoing
-                self._reply_bytes += len(message)
-                self.is_full = self._reply_bytes > _REPLY_BYTES
-                self._messages.append(message)
-            else:
-                self._add_report(message, outgoing)
+    def add_reply(self, reply: Reply) -> bool:
+        """For one who holds the lock, and will wake the writer. False if the reply had nothing to write."""
+        if self._set_aside:
+            self._add_what_was_set_aside()
+        messages = self._protocol.send_messages(reply)
+        for message in messages:
+            self.last_reply = reply
+            self._reply_bytes += len(message)
+            self.is_full = self._reply_bytes > _REPLY_BYTES
+            self._messages.append(message)
+        return bool(messages)
+
+    def _add_what_was_set_aside(self) -> None:
+        while self._set_aside:
+            report = self._set_aside.popleft()
+            for message in self._protocol.send_messages(report):
+                self._add_report(message, report)
 
     def _add_report(self, message: bytes, report: Notification | Change) -> None:
         if self._report_bytes > _REPORT_BYTES:
@@ -76,8 +86,8 @@ class Outbox:
 
     def take(self) -> list[bytes]:
         with self.lock:
-            while self._set_aside:
-                self._add(self._set_aside.popleft())
+            if self._set_aside:
+                self._add_what_was_set_aside()
             messages, self._messages = self._messages, []
             self._reply_bytes = self._report_bytes = 0
             self.is_full = False

@@ -18,7 +18,7 @@ UNWIND_SECONDS = 1.0  # For cancelled work to notice and leave its scope, before
 class Source(Protocol):
     def events(self, now: float) -> Iterator[Request | RequestCancelled]: ...
     def report(self, notification: Notification) -> None: ...
-    def finish(self, request: Request, reply: Reply | None) -> None: ...
+    def finish(self, request: Request, reply: Reply | None) -> bool: ...
     def seconds_to_wait(self, now: float) -> float | None: ...
     def close(self) -> None: ...
 
@@ -26,13 +26,14 @@ class Source(Protocol):
 class _Call:
     """One run of a work method."""
 
-    has_started = False  # asyncio would cancel a task that has not, without running its `finally`.
-    was_cancelled = False
-    thread: ThreadCall | None = None
+    __slots__ = ("cancel_task", "has_started", "runner", "thread", "was_cancelled")
     cancel_task: Callable[[], object]
 
     def __init__(self, runner: "Runner") -> None:
         self.runner = runner
+        self.has_started = False  # asyncio would cancel a task that has not, without running its `finally`.
+        self.was_cancelled = False
+        self.thread: ThreadCall | None = None
 
     async def to_thread(self, function: Callable[[], Any]) -> Any:
         runner, runtime = self.runner, self.runner.runtime
@@ -64,11 +65,6 @@ class _Call:
 class Runner:
     """Gives each request a task, and keeps the one timer that its source needs."""
 
-    _is_advancing = _is_closed = False
-    _alarm_time = inf
-    _stop_alarm: Callable[[], object] | None = None
-    _call_ended: Signal | None = None
-
     def __init__(
         self,
         runtime: Runtime,
@@ -86,29 +82,35 @@ class Runner:
         self._context = context
         self._variables = copy_context()  # Or a call would inherit those of the call whose end let it start.
         self._calls: dict[Request, _Call] = {}
+        self._is_advancing = self._is_closed = False
+        self._alarm_time = inf
+        self._stop_alarm: Callable[[], object] | None = None
+        self._became_idle: Signal | None = None
 
     def advance(self) -> None:
         """Acts on the source's events. Call it after anything that may have made one."""
-        if self._is_advancing:  # An eager task has ended within `spawn`. The loop below will see what follows.
+        if self._is_advancing:  # An eager task has ended within `spawn`. The loop over events will see what follows.
             return
         self._is_advancing = True
-        now = self.runtime.now()
         try:
-            for event in self._source.events(now):
-                if isinstance(event, Request):
-                    call = self._calls[event] = _Call(self)
-                    call.cancel_task = self._variables.run(self.runtime.spawn, self._run, event, call)
-                else:
-                    self._calls[event.request].cancel()
+            self._variables.run(self._take_events, self.runtime.now())
         finally:
             self._is_advancing = False
+
+    def _take_events(self, now: float) -> None:
+        for event in self._source.events(now):
+            if isinstance(event, Request):
+                call = self._calls[event] = _Call(self)
+                call.cancel_task = self.runtime.spawn(self._run, event, call)
+            else:
+                self._calls[event.request].cancel()
         seconds = self._source.seconds_to_wait(now)
         # An alarm that rings too early does no harm, so one is replaced only by an earlier one.
         if seconds is not None and now + seconds < self._alarm_time and not self._is_closed:
             if self._stop_alarm is not None:
                 self._stop_alarm()
             self._alarm_time = now + seconds
-            self._stop_alarm = self._variables.run(self.runtime.spawn, self._ring, seconds)
+            self._stop_alarm = self.runtime.spawn(self._ring, seconds)
 
     async def _ring(self, seconds: float) -> None:
         await self.runtime.sleep(seconds)
@@ -136,15 +138,15 @@ class Runner:
         finally:
             if forks != process.forks:
                 process.leave_forked_child(None)
-            self._finish(request, reply)
-        if self._source.seconds_to_wait(self.runtime.now()) == 0:
+            del self._calls[request]
+            has_news = self._source.finish(request, reply) if self._calls else self._finish_last(request, reply)
+        if has_news:
             self.advance()
 
-    def _finish(self, request: Request, reply: Reply | None) -> None:
-        del self._calls[request]
-        self._source.finish(request, reply)
-        if self._call_ended is not None:
-            self._call_ended.set()
+    def _finish_last(self, request: Request, reply: Reply | None) -> bool:
+        if self._became_idle is not None:
+            self._became_idle.set()
+        return self._source.finish(request, reply)
 
     async def close(self) -> None:
         """Cancels the work that is left, and gives it time to leave its scope, even if this task is cancelled."""
@@ -152,7 +154,7 @@ class Runner:
         if not self._calls:
             return
         runtime, interruption = self.runtime, None
-        self._call_ended = Signal(runtime)
+        self._became_idle = Signal(runtime)
         give_up_at = runtime.now() + UNWIND_SECONDS
         try:
             with runtime.unwinding():
@@ -160,7 +162,7 @@ class Runner:
                 self.advance()
                 while self._calls and (seconds := give_up_at - runtime.now()) > 0:
                     try:
-                        await self._call_ended.wait(seconds)
+                        await self._became_idle.wait(seconds)
                     except runtime.cancellation as error:
                         interruption = error
         finally:

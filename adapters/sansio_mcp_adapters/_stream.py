@@ -1,7 +1,6 @@
 """A pump under asyncio or trio, with one task that reads for it and one that writes."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import Any
 
 from sansio_mcp import Reply, Request, Server
@@ -16,11 +15,6 @@ _OPTIONS = "context", "caller", "changes", "workers", "grace", "patience", "ques
 
 
 class Stream(Runner):
-    write_now: Callable[[bytes], int | None] | None = None
-    """If the transport has one: a write that never waits, and says how many bytes it took."""
-
-    _is_writing = False
-
     def __init__(self, runtime: Runtime, server: Server, whole_messages: bool, options: Mapping[str, Any]) -> None:
         if unknown := options.keys() - _OPTIONS:
             known = ", ".join(_OPTIONS)
@@ -28,9 +22,11 @@ class Stream(Runner):
         options = dict(options)
         if not isinstance(workers := options.pop("workers", None), Workers | None):
             raise TypeError(f"workers= takes a sansio_mcp_adapters.Workers, not {workers!r}.")
+        self.write_now: Callable[[bytes], int | None] | None = None
+        """If the transport has one: a write that never waits, and says how many bytes it took."""
+        self._is_writing = False  # Or about to: new output will be seen without a signal.
         self._may_read, self._may_write, self._done = Signal(runtime), Signal(runtime), Signal(runtime)
-        wake = partial(runtime.call_soon, self._wake_writer)
-        self._pump = Pump(server, wake=wake, whole_messages=whole_messages, **options)
+        self._pump = Pump(server, wake=self._wake_writer, whole_messages=whole_messages, **options)
         super().__init__(runtime, server, self._pump, options.get("context"), workers, options.get("caller"))
 
     async def serve(self, receive: Callable[[], Awaitable[Any]], send: Callable[[bytes], Awaitable[object]]) -> None:
@@ -56,6 +52,14 @@ class Stream(Runner):
         elif self._pump.is_done:
             self.stop()
 
+    def receive_now(self, data: bytes) -> bool:
+        """Takes input without a turn of the reading task, if it can. If not, `receive` must return that input."""
+        if not self._pump.wants_input:
+            return False
+        self._pump.receive(data)
+        self.advance()
+        return True
+
     async def _read(self, receive: Callable[[], Awaitable[Any]]) -> None:
         try:
             while (data := await receive()) is not None:
@@ -71,7 +75,13 @@ class Stream(Runner):
 
     def _wake_writer(self) -> None:
         if not self._is_writing:
-            self._may_write.set()
+            self._is_writing = True
+            self._may_write.post()
+
+    def _rest_writer(self) -> None:
+        self._is_writing = False
+        if self._pump.output():  # In this order, or another thread's news could fall between the two.
+            self._wake_writer()
 
     async def _write(self, send: Callable[[bytes], Awaitable[object]]) -> None:
         pump = self._pump
@@ -84,7 +94,7 @@ class Stream(Runner):
                     pump.written(len(data))
                     if not pump.wants_input:  # It may have been waiting for the peer, to read on or to end.
                         self.advance()
-                self._is_writing = False
+                self._rest_writer()
                 if pump.is_done:
                     return
         except Exception as error:
@@ -92,19 +102,18 @@ class Stream(Runner):
         finally:  # `send` may also raise a cancellation of its own.
             self.stop()
 
-    def _finish(self, request: Request, reply: Reply | None) -> None:
-        """A reply that has no others to wait for is written at once. A turn of the loop costs a sixth of a call."""
+    def _finish_last(self, request: Request, reply: Reply | None) -> bool:
+        """A reply that has no others to wait for is written at once. A turn of the loop costs a tenth of a call."""
         pump = self._pump
-        if self.write_now is None or self._is_writing or len(self._calls) > 1 or not pump.wants_input:
-            return super()._finish(request, reply)
+        if self._is_writing or self.write_now is None or not pump.wants_input:
+            return super()._finish_last(request, reply)
         self._is_writing = True
-        super()._finish(request, reply)
-        self._is_writing = False
+        has_news = super()._finish_last(request, reply)
         try:
             if data := pump.output():
                 pump.written(self.write_now(data) or 0)
         except OSError as error:
             note_failure(error, "writing")
             self.stop()
-        if pump.output():
-            self._may_write.set()
+        self._rest_writer()
+        return has_news

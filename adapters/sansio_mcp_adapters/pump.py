@@ -53,6 +53,7 @@ class Pump:
 
         self._unwritten: deque[bytes] = deque()  # Taken from the outbox. The first is written as far as `_offset`.
         self._offset = 0
+        self._is_full = False
         self._is_paused = False  # The engine may hold input that is not yet events.
         self._is_refusing = False  # The patience ran out, so events are taken until one more request is admitted.
         self._takes_input = self._takes_output = True
@@ -103,15 +104,13 @@ class Pump:
         if self._is_paused or not self._takes_input:
             self._start_timers(now)
 
-    def _is_full(self) -> bool:
-        """Half of the memory is left for the next message, whose weight is not known until it is taken."""
-        jobs, limits = self._jobs, self._limits
-        return len(jobs.running) >= limits.in_flight or jobs.held_bytes * 2 > limits.held_bytes
-
     def _must_pause(self) -> bool:
+        jobs, limits = self._jobs, self._limits
+        # Half of the memory is left for the next message, whose weight is not known until it is taken.
+        self._is_full = len(jobs.running) >= limits.in_flight or jobs.held_bytes * 2 > limits.held_bytes
         # What would free a full server, a cancellation or an answer, may lie behind more calls. So the pause
         # has an end, after which the engine refuses those calls.
-        self._is_paused = not self._is_closed and (self._outbox.is_full or (not self._is_refusing and self._is_full()))
+        self._is_paused = ((self._is_full and not self._is_refusing) or self._outbox.is_full) and not self._is_closed
         return self._is_paused
 
     def _admits(self, request: Request) -> bool:
@@ -124,7 +123,7 @@ class Pump:
         return True
 
     def _start_timers(self, now: float) -> None:
-        if self._is_paused and not self._is_refusing and self._is_full():
+        if self._is_paused and not self._is_refusing and self._is_full:
             self._patience_ends = min(self._patience_ends, now + self._patience)
         if self._jobs.has_input_ended:
             with self._outbox.lock:  # Work that has just ended on another thread may have made another event.
@@ -151,12 +150,14 @@ class Pump:
         """Takes a running request's progress or log message. It is the `emit` for `Server.handle_async`."""
         self._outbox.put(notification)
 
-    def finish(self, request: Request, reply: Reply | None = None) -> None:
-        """Says that a request's work has ended. Without a reply, the request is left unanswered, as if cancelled."""
-        with self._outbox.lock:
-            if self._is_paused or not self._takes_input:
-                self._jobs.has_news, self._patience_ends = True, inf
-            self._jobs.finish(request, reply)
+    def finish(self, request: Request, reply: Reply | None = None) -> bool:
+        """Says that a request's work has ended. Without a reply, the request is left unanswered, as if cancelled.
+
+        Returns whether `events` has become due, as `seconds_to_wait` would also say.
+        """
+        if self._is_paused or not self._takes_input:
+            self._jobs.has_news, self._patience_ends = True, inf
+        return self._jobs.finish(request, reply)
 
     # Output
 

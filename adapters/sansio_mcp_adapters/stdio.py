@@ -69,46 +69,46 @@ class _Stream:
         self._announcer_waits = threading.Lock()
 
     def run(self, context: Any) -> None:
-        events, taken_early = self._protocol.events(), self._taken_early
-        while not self._closed:
+        protocol, taken_early, forks = self._protocol, self._taken_early, process.forks
+        while not (self._input_ended or self._closed):
+            self._received = [data := self._read()]
+            events = protocol.events()
             with self._using_protocol:
-                event = taken_early.popleft() if taken_early else next(events, None)
-            if event is None:
-                if self._input_ended:
-                    break
-                self._received.clear()
-                self._read()
-                events = self._protocol.events()
-            elif isinstance(event, Request):
-                began, forks = monotonic(), process.forks
-                reply = self._server.handle(event, self.send, context)
-                if forks != process.forks:
-                    process.leave_forked_child(None)
-                if monotonic() - began > _QUICK_SECONDS:
-                    self._look_for_cancellation(event)
-                self.send(reply)
-            elif isinstance(event, Reply):
-                self.send(event)
+                protocol.receive_bytes(data)
+                event = next(events, None)
+            while event is not None and not self._closed:
+                if isinstance(event, Request):
+                    began = monotonic()
+                    reply = self._server.handle(event, self.send, context)
+                    if forks != process.forks:
+                        process.leave_forked_child(None)
+                    if monotonic() - began > _QUICK_SECONDS:
+                        self._look_for_cancellation(event)
+                    self.send(reply)
+                elif isinstance(event, Reply):
+                    self.send(event)
+                with self._using_protocol:
+                    event = taken_early.popleft() if taken_early else next(events, None)
         with self._writing:  # The announcer must not be left half-way through a line.
             self.send(None)
             self.close()
 
-    def _read(self) -> None:
+    def _read(self) -> bytes:
         try:
             data = read_some(self._input)
         except OSError as error:
             note_failure(error, "reading")
             data = b""
         self._input_ended = not data
-        self._received.append(data)
-        with self._using_protocol:
-            self._protocol.receive_bytes(data)
+        return data
 
     def _look_for_cancellation(self, request: Request) -> None:
         """Hosts drop the connection over a reply to a call that they have cancelled."""
         received, protocol, limits = self._received, self._protocol, self._server.limits
         while not self._input_ended and sum(map(len, received)) < _READ_AHEAD_BYTES and has_input(self._input):
-            self._read()
+            received.append(self._read())
+            with self._using_protocol:
+                protocol.receive_bytes(received[-1])
         # Only a hint. Without it, later requests stay unread until those before them have had their effect.
         if b"cancelled" not in b"".join(received):
             return

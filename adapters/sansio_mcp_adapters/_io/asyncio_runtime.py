@@ -103,7 +103,7 @@ class Binding(Runtime):
                 del task.cancel
 
     @contextmanager
-    def reading(self, descriptor: int, read: Callable[[], bytes]) -> Iterator[Callable[[], Awaitable[bytes]]]:
+    def reading(self, descriptor: int, read: Callable[[], bytes | None]) -> Iterator[Callable[[], Awaitable[bytes]]]:
         # To watch a descriptor anew costs as much as a call. So it stays watched until input comes unasked.
         wanted: asyncio.Future[bytes] | None = None
 
@@ -121,8 +121,9 @@ class Binding(Runtime):
                 wanted = None
                 return
             try:
-                wanted.set_result(read())
-            except OSError as error:
+                if (data := read()) is not None:
+                    wanted.set_result(data)
+            except Exception as error:
                 wanted.set_exception(error)
 
         try:

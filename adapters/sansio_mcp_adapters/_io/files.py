@@ -31,7 +31,7 @@ def claim_standard_streams() -> tuple[BinaryIO, BinaryIO]:
 
 def read_some(file: Any) -> bytes:
     """Whatever has arrived. A buffered file's `read` would wait for all that was asked."""
-    data: bytes | None = getattr(file, "read1", file.read)(READ_SIZE)
+    data: bytes | None = file.read1(READ_SIZE) if hasattr(file, "read1") else file.read(READ_SIZE)
     if data is None:
         raise BlockingIOError("The input had nothing to read, and did not wait. Give a file that blocks.")
     return data

@@ -74,9 +74,12 @@ class Runtime(ABC):
 
     @abstractmethod
     def reading(
-        self, descriptor: int, read: Callable[[], bytes]
+        self, descriptor: int, read: Callable[[], bytes | None]
     ) -> AbstractContextManager[Callable[[], Awaitable[bytes]]]:
-        """Gives a function that waits until the descriptor has input, and then returns `read()`."""
+        """Gives a function that waits until the descriptor has input, and then returns `read()`.
+
+        If that is None, it goes on waiting. asyncio can do so without waking the task.
+        """
 
     @abstractmethod
     async def wait_writable(self, descriptor: int) -> None: ...
@@ -100,11 +103,10 @@ def _binding(name: str) -> type[Runtime]:
 class Signal:
     """Wakes the tasks that wait, or else lets the next wait return at once."""
 
-    _is_set = False
-    _event: Event | None = None
-
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
+        self._is_set = False
+        self._event: Event | None = None
 
     def post(self) -> None:
         """Like `set`, from any thread."""

@@ -75,11 +75,13 @@ class Binding(Runtime):
             self._scopes.remove(scope)
 
     def reading(
-        self, descriptor: int, read: Callable[[], bytes]
+        self, descriptor: int, read: Callable[[], bytes | None]
     ) -> AbstractContextManager[Callable[[], Awaitable[bytes]]]:
         async def receive() -> bytes:
-            await trio.lowlevel.wait_readable(descriptor)
-            return read()
+            while True:
+                await trio.lowlevel.wait_readable(descriptor)
+                if (data := read()) is not None:
+                    return data
 
         return nullcontext(receive)
 

@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable
 from weakref import WeakMethod
 
@@ -34,7 +34,7 @@ class Workers:
         self._unstarted = self._free = self._size
         self._idle = self._queued = 0
         self._queues: dict[str | None, OrderedDict[Job, None]] = {}
-        self._held: Counter[str | None] = Counter()
+        self._held: dict[str | None, int] = {}
         self._lock = threading.Lock()
         self._arrival = threading.Condition(self._lock)
 
@@ -63,7 +63,9 @@ class Workers:
             del self._queues[caller]
 
     def _work(self) -> None:
-        while (taken := self._take()) is not None:
+        with self._lock:
+            taken = self._take()
+        while taken is not None:
             job, caller = taken
             try:
                 job()
@@ -72,29 +74,32 @@ class Workers:
             del job, taken  # They hold a request and its result.
             with self._lock:
                 self._free += 1
-                self._held[caller] -= 1
-                if not self._held[caller]:
-                    self._held.pop(caller)
+                if held := self._held.pop(caller) - 1:
+                    self._held[caller] = held
+                taken = self._take()
 
     def _take(self) -> tuple[Job, str | None] | None:
-        with self._lock:
-            is_needed = True
-            while not (callers := self._queues and [each for each in self._queues if self._may_start(each)]):
-                if not is_needed:
-                    self._unstarted += 1
-                    return None
-                self._idle += 1
-                is_needed = self._arrival.wait(_IDLE_SECONDS)
-                self._idle -= 1
-            caller = min(callers, key=self._held.__getitem__)
-            job = next(iter(self._queues[caller]))
-            self._dequeue(job, caller)
-            self._free -= 1
-            self._held[caller] += 1
-            return job, caller
-
-    def _may_start(self, caller: str | None) -> bool:
-        return caller is None or (self._free - 1) * 10 >= self._size or self._held[caller] < self._free
+        """Waits for a job that may start. None if the thread has been idle for long enough to end."""
+        is_needed = True
+        while True:
+            chosen, fewest = None, self._size
+            for caller in self._queues:
+                held = self._held.get(caller, 0)
+                if held < fewest and (caller is None or held < self._free or (self._free - 1) * 10 >= self._size):
+                    chosen, fewest = caller, held
+            if fewest < self._size:
+                break
+            if not is_needed:
+                self._unstarted += 1
+                return None
+            self._idle += 1
+            is_needed = self._arrival.wait(_IDLE_SECONDS)
+            self._idle -= 1
+        job = next(iter(self._queues[chosen]))
+        self._dequeue(job, chosen)
+        self._free -= 1
+        self._held[chosen] = fewest + 1
+        return job, chosen
 
 
 _RESETS: set[WeakMethod[Callable[[], None]]] = set()
