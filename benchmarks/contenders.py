@@ -27,6 +27,7 @@ class Contender:
 
 _DEFAULTS = "defaults; checks arguments against the schema"
 _SDK = "low-level server, tracing middleware removed; does not check arguments against the schema"
+QUIET_FASTMCP = {"FASTMCP_LOG_ENABLED": "false", "FASTMCP_TELEMETRY_MODE": "off", "FASTMCP_CHECK_FOR_UPDATES": "off"}
 
 BLOCKING = Contender("sansio-mcp, blocking", OURS, "ours_blocking.py", _DEFAULTS)
 OURS_ON_STDIO = (
@@ -42,7 +43,7 @@ PEERS_ON_STDIO = (
         environments.FASTMCP,
         "fastmcp_stdio.py",
         "uvloop, `async def`, no output schema or schema middleware; banner, logging and telemetry off",
-        {"FASTMCP_LOG_ENABLED": "false", "FASTMCP_TELEMETRY_MODE": "off", "FASTMCP_CHECK_FOR_UPDATES": "off"},
+        QUIET_FASTMCP,
     ),
     Contender(
         "TypeScript SDK",

@@ -7,7 +7,7 @@ from processes import BenchmarkError
 
 REVISION, HANDSHAKE_REVISION = "2026-07-28", "2025-06-18"
 
-_META = {
+META = {
     "io.modelcontextprotocol/protocolVersion": REVISION,
     "io.modelcontextprotocol/clientInfo": {"name": "benchmark", "version": "1.0.0"},
     "io.modelcontextprotocol/clientCapabilities": {},
@@ -39,5 +39,5 @@ class EchoCalls:
 
 
 def _line(id: int, text: str, revision: str) -> bytes:
-    params = {"name": "echo", "arguments": {"text": text}} | ({"_meta": _META} if revision == REVISION else {})
+    params = {"name": "echo", "arguments": {"text": text}} | ({"_meta": META} if revision == REVISION else {})
     return _encode({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": params}).encode() + b"\n"

@@ -13,6 +13,7 @@ import conditions
 import http_race
 import memory
 import stdio_race
+import workloads
 from chart import bar_chart
 from contenders import OURS_ON_STDIO
 from environments import BENCHMARKS, OURS, compile_checkout
@@ -26,12 +27,18 @@ def _run_scaling(quick: bool) -> None:
 
 _SECTIONS = {
     "stdio": stdio_race.run,
+    "workloads": workloads.run,
     "http": http_race.run,
     "scaling": _run_scaling,
     "memory": memory.run,
     "client": client_race.run,
 }
-_RACERS = {"stdio": stdio_race.CONTENDERS, "http": http_race.CONTENDERS, "client": client_race.CONTENDERS}
+_RACERS = {
+    "stdio": stdio_race.CONTENDERS,
+    "workloads": workloads.CONTENDERS,
+    "http": http_race.CONTENDERS,
+    "client": client_race.CONTENDERS,
+}
 _CHARTED = (stdio_race.PIPELINED, stdio_race.LAUNCH, stdio_race.MEMORY)
 
 
