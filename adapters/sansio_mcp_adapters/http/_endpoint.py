@@ -11,7 +11,7 @@ from .._changes import Changes
 from .._io.workers import Workers
 from .._jobs import QUESTION_TIMEOUT, Deadline, check_deadline
 from ._auth import Auth
-from ._sessions import Sessions
+from ._sessions import Sessions, table_of
 from ._shares import Shares
 
 STALL_TIMEOUT = 30
@@ -74,7 +74,11 @@ class Endpoint:
         _check(server, {"sessions": sessions, **settings})
         self.auth = settings.get("auth")
         self.keep_alive = settings.get("keep_alive", 15.0)
-        self.site = Site(server, sessions, settings)
+        self._site = Site(server, sessions, settings)
+
+
+def site_of(endpoint: Endpoint) -> "Site":
+    return endpoint._site
 
 
 class Site:
@@ -84,7 +88,7 @@ class Site:
         self, server: Server | Callable[[Any], Server], sessions: Sessions | None, settings: EndpointSettings
     ) -> None:
         self.auth = settings.get("auth")
-        self.sessions = None if sessions is None else sessions.table
+        self.sessions = None if sessions is None else table_of(sessions)
         self.changes = settings.get("changes")
         self.can_stream = settings.get("can_stream", True)
         self.workers = settings.get("workers")

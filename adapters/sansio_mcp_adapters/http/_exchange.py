@@ -10,7 +10,7 @@ from .._io.files import log_failure
 from .._io.interrupts import is_interruption
 from . import _auth, _responses
 from ._auth import Forbidden, Unauthorized
-from ._endpoint import Endpoint
+from ._endpoint import Endpoint, site_of
 from ._head import NO_SESSION, STATELESS, Head
 from ._responses import Answered, Response
 from ._screen import Screen
@@ -38,7 +38,7 @@ class Exchange:
     # Before the body
 
     def __init__(self, endpoint: Endpoint, method: str, path: str, headers: Mapping[str, str]) -> None:
-        self._site = endpoint.site
+        self._site = site_of(endpoint)
         self._head = Head(self._site, method, headers)
         self._claim = Claim(self._site.memory)
         self._body = bytearray()

@@ -26,10 +26,14 @@ class Sessions:
     ) -> None:
         if not (limit > 0 and idle_seconds > 0):
             raise ValueError(f"limit and idle_seconds must be above zero, not {limit!r} and {idle_seconds!r}.")
-        self.table = SessionTable(limit, idle_seconds, clock)
+        self._table = SessionTable(limit, idle_seconds, clock)
 
     def __len__(self) -> int:
-        return len(self.table.by_id)
+        return len(self._table.by_id)
+
+
+def table_of(sessions: Sessions) -> "SessionTable":
+    return sessions._table
 
 
 class SessionTable:

@@ -11,7 +11,7 @@ from .._jobs import Jobs
 from .._runner import Runner
 from ._auth import Auth
 from ._client import PIECE_BYTES, Client
-from ._endpoint import Site
+from ._endpoint import Site, site_of
 from ._head import DeclaredTooLarge
 from .rules import Answered, Endpoint, Exchange, Response
 
@@ -40,7 +40,7 @@ async def drive_exchange(
     Any of them raises if the client has gone. `has_left()` waits until the client has gone and returns True,
     or returns False if it cannot tell. Without it, a departure is noticed at the next write.
     """
-    site = endpoint.site
+    site = site_of(endpoint)
     if write is None and site.can_stream:
         raise TypeError("Give drive_exchange a write function, or make the Endpoint with can_stream=False.")
     async with current_runtime() as runtime:

@@ -17,6 +17,7 @@ from .._io import process
 from .._io.files import READ_SIZE
 from .._io.interrupts import is_ctrl_c
 from .._outbox import Outbox
+from ._endpoint import site_of
 from .rules import Answered, Endpoint, Exchange, Response, Settings
 
 __all__ = ["WSGIApp"]
@@ -124,7 +125,7 @@ class _Answer:
         self._take_events()
         exchange.listen(self._outbox.put, self._news.set)
         # Work stays on the server's thread, with its thread-locals, unless this one must be free to stream.
-        if endpoint.site.can_stream and any(watches_all or request.wants_reports for request in self._requests):
+        if site_of(endpoint).can_stream and any(watches_all or request.wants_reports for request in self._requests):
             self._thread = threading.Thread(target=copy_context().run, args=[self._work, context], daemon=True)
             self._thread.start()
         else:
