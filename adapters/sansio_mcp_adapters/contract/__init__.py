@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from inspect import iscoroutinefunction, signature
+from inspect import iscoroutinefunction
+from logging import getLogger
 from types import MappingProxyType
-from warnings import warn
 
 from attrs import frozen
 
@@ -18,7 +18,7 @@ __all__ = ["DUTIES", "Breach", "check"]
 DUTIES: Mapping[int, str] = MappingProxyType({number: duty for number, (duty, _) in CHECKS.items()})
 """What an adapter must do, by number."""
 
-_NEED_OPTIONS = {12, 13, 14}
+_TRIED_WITH_OPTIONS = {12, 13, 14}
 _SHORT_QUESTION_TIMEOUT = 0.05
 
 
@@ -40,14 +40,15 @@ def check(
     *,
     skip: Collection[int] = (),
     timeout: float = 20,
+    with_options: bool = False,
     whole_messages: bool = False,
     one_thread: bool = False,
 ) -> list[Breach]:
     """Tries each duty on a new stream, and returns those that were broken.
 
-    `serve(server, connection, **options)` runs the adapter on a connected socket, and returns when the stream is
-    over. It is called in a daemon thread, and the server's work methods are plain `def`s. The options are `changes`
-    and `question_timeout`. If `serve` does not take them, duties 12 to 14 are not tried, and a warning says so.
+    `serve(server, connection)` runs the adapter on a connected socket, and returns when the stream is over. It is
+    called in a daemon thread, and the server's work methods are plain `def`s. With `with_options`, it also gets
+    `changes=` and `question_timeout=`. Without, duties 12 to 14 are not tried, and the log says so.
 
     With `whole_messages`, the connection is no socket: it has `receive()` and `send(message)`, and `receive_async`
     and `send_async`. With `one_thread`, no tool blocks, for a loop that runs tools on its own thread. An adapter
@@ -58,15 +59,15 @@ def check(
     if iscoroutinefunction(serve):
         raise TypeError("serve must be a plain function. Start the event loop inside it, as with asyncio.run(...).")
     numbers = DUTIES.keys() - set(skip)
-    takes_options = _takes_options(serve)
-    if not takes_options and (untried := numbers & _NEED_OPTIONS):
-        warn(f"Duties {sorted(untried)} were not tried. Let serve take **options, or skip them.", stacklevel=2)
+    if not with_options and (untried := numbers & _TRIED_WITH_OPTIONS):
+        # Not `warnings.warn`, which would fail a test suite that treats warnings as errors.
+        getLogger("sansio_mcp").warning("Duties %s were not tried. Pass with_options=True.", sorted(untried))
         numbers -= untried
     breaches = []
     for number in sorted(numbers):
         specimen = Specimen(finds_lists_as_work=number == 14)
         question_timeout = _SHORT_QUESTION_TIMEOUT if number == 12 else QUESTION_TIMEOUT
-        options = {"changes": specimen.changes, "question_timeout": question_timeout} if takes_options else {}
+        options = {"changes": specimen.changes, "question_timeout": question_timeout} if with_options else {}
         try_duty = ONE_THREAD_CHECKS.get(number) if one_thread else None
         try:
             with Trial(partial(serve, **options), specimen, timeout, whole_messages) as trial:
@@ -74,11 +75,3 @@ def check(
         except Broken as broken:
             breaches.append(Breach(number, str(broken)))
     return breaches
-
-
-def _takes_options(serve: Callable[..., object]) -> bool:
-    try:
-        signature(serve).bind("server", "connection", changes=None, question_timeout=None)
-    except (TypeError, ValueError):
-        return False
-    return True

@@ -73,7 +73,9 @@ class Specimen(Catalog):
         self.held.append(request)
         try:
             reporter.progress(step := 1)
-            while not reporter.cancelled and not self.release.wait(0.01):
+            # Not `release.wait(seconds)`: gevent can lose one waiter for good when another times out or is killed.
+            while not reporter.cancelled and not self.release.is_set():
+                sleep(0.005)
                 if request.name == "chatter":
                     reporter.progress(step := step + 1)
             reporter.progress(step + 1)

@@ -12,7 +12,7 @@ sys.path.insert(0, str(Path(__file__).parents[3] / "docs" / "examples"))
 def check(serve, **options):
     from sansio_mcp_adapters import contract  # Late, for gevent's patches.
 
-    return contract.check(serve, **options)
+    return contract.check(serve, with_options=True, **options)
 
 
 def check_beside(run_loop, stop_loop, serve, **options):

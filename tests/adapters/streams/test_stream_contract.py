@@ -13,6 +13,8 @@ from sansio_mcp_adapters.driver import drive
 
 ONE_AT_A_TIME = [11, 12, 13]  # With no thread and no clock.
 
+check = partial(contract.check, with_options=True)
+
 
 @each_adapter
 def test_our_adapters_do_every_duty(adapter):
@@ -20,7 +22,7 @@ def test_our_adapters_do_every_duty(adapter):
         options = {} if adapter == "stdio" else {"patience": 1, **options}
         serve_socket(adapter, server, connection, changes=changes, **options)
 
-    assert contract.check(serve, skip=[11, 12] if adapter == "stdio" else ()) == []
+    assert check(serve, skip=[11, 12] if adapter == "stdio" else ()) == []
 
 
 def drive_messages(adapter, whole_messages):
@@ -33,7 +35,7 @@ def drive_messages(adapter, whole_messages):
 
 @each_runtime
 def test_drive_does_every_duty_on_whole_messages(adapter):
-    assert contract.check(drive_messages(adapter, True), whole_messages=True) == []
+    assert check(drive_messages(adapter, True), whole_messages=True) == []
 
 
 def test_lines_on_a_transport_of_whole_messages_are_found():
@@ -46,9 +48,9 @@ def test_lines_on_a_transport_of_whole_messages_are_found():
         def write(self, data):
             self.connection.send(data)
 
-    (breach,) = contract.check(SendsLines, skip=all_but(4), whole_messages=True)
+    (breach,) = check(SendsLines, skip=all_but(4), whole_messages=True)
     assert "sent lines where the transport takes one message" in breach.evidence
-    assert contract.check(drive_messages("asyncio", False), skip=all_but(2), whole_messages=True, timeout=0.3)
+    assert check(drive_messages("asyncio", False), skip=all_but(2), whole_messages=True, timeout=0.3)
 
 
 class Plain:
@@ -191,7 +193,7 @@ def all_but(duty):
 
 
 def test_a_plain_loop_does_every_duty_of_its_kind():
-    assert contract.check(Plain, skip=ONE_AT_A_TIME) == []
+    assert check(Plain, skip=ONE_AT_A_TIME) == []
 
 
 @pytest.mark.parametrize(
@@ -206,7 +208,7 @@ def test_a_plain_loop_does_every_duty_of_its_kind():
     ],
 )
 def test_a_broken_adapter_breaks_its_own_duty_and_no_other(adapter, duty, evidence):
-    (breach,) = contract.check(adapter, skip=[6, 7, 14, *ONE_AT_A_TIME])  # The first two always take their time.
+    (breach,) = check(adapter, skip=[6, 7, 14, *ONE_AT_A_TIME])  # The first two always take their time.
     assert breach.duty == duty
     assert evidence in breach.evidence
     assert str(breach).startswith(f"Duty {duty}: {contract.DUTIES[duty]}")
@@ -217,39 +219,44 @@ def test_a_broken_adapter_breaks_its_own_duty_and_no_other(adapter, duty, eviden
     [(SendsOnlyReplies, 3), (DropsPartialWrites, 4), (WritesOncePerRead, 5), (Plain, 11), (Plain, 12), (Plain, 13)],
 )
 def test_an_adapter_that_falls_silent_is_given_up_on(adapter, duty):
-    assert [breach.duty for breach in contract.check(adapter, skip=all_but(duty), timeout=0.3)] == [duty]
+    assert [breach.duty for breach in check(adapter, skip=all_but(duty), timeout=0.3)] == [duty]
 
 
 def test_an_adapter_that_takes_no_events_after_a_reply_is_found():
-    tries = (contract.check(AnswersFromThreads, skip=all_but(14), timeout=0.3) for _ in range(20))
+    tries = (check(AnswersFromThreads, skip=all_but(14), timeout=0.3) for _ in range(20))
     assert [breach.duty for breach in next(filter(None, tries))] == [14]
 
 
 @pytest.mark.parametrize(("adapter", "duty"), [(SendsOnlyReplies, 3), (LosesTheLastAnswers, 9), (Plain, 13)])
 def test_the_checks_for_one_thread_can_fail_too(adapter, duty):
-    assert [each.duty for each in contract.check(adapter, skip=all_but(duty), one_thread=True, timeout=0.3)] == [duty]
+    assert [each.duty for each in check(adapter, skip=all_but(duty), one_thread=True, timeout=0.3)] == [duty]
 
 
-def test_a_serve_that_takes_no_options_is_told_which_duties_were_not_tried():
-    with pytest.warns(UserWarning, match=r"Duties \[12, 13, 14\] were not tried"):
-        assert contract.check(lambda server, connection: Plain(server, connection), skip=[6, 7, 11]) == []
+@pytest.mark.filterwarnings("error")
+def test_without_options_serve_gets_none_and_the_log_says_which_duties_were_not_tried(caplog):
+    def serve(server, connection, **options):
+        assert options == {}
+        Plain(server, connection)
+
+    assert contract.check(serve, skip=range(2, 12)) == []
+    assert caplog.messages == ["Duties [12, 13, 14] were not tried. Pass with_options=True."]
 
 
 def test_a_dropped_partial_write_is_blamed_on_no_other_duty():
-    assert contract.check(DropsPartialWrites, skip=[4, *ONE_AT_A_TIME]) == []
+    assert check(DropsPartialWrites, skip=[4, *ONE_AT_A_TIME]) == []
 
 
 @pytest.mark.parametrize("duty", [6, 7])
 def test_an_unbounded_queue_is_found(duty):
     # On a machine that stutters the kit gives the adapter the benefit of the doubt, so it has several tries.
-    tries = (contract.check(QueuesWithoutBound, skip=all_but(duty)) for _ in range(20))
+    tries = (check(QueuesWithoutBound, skip=all_but(duty)) for _ in range(20))
     (breach,) = next(filter(None, tries))
     assert breach.duty == duty
     assert "16 MiB" in breach.evidence
 
 
 def test_what_an_adapter_raises_is_the_evidence():
-    assert contract.check(Crashes, skip=all_but(1)) == [contract.Breach(1, "the adapter raised RuntimeError('Oops')")]
+    assert check(Crashes, skip=all_but(1)) == [contract.Breach(1, "the adapter raised RuntimeError('Oops')")]
 
 
 def test_an_async_serve_is_refused_at_once():
@@ -257,12 +264,12 @@ def test_an_async_serve_is_refused_at_once():
         pass
 
     with pytest.raises(TypeError, match="Start the event loop inside it"):
-        contract.check(serve)
+        check(serve)
 
 
 def test_only_duties_can_be_skipped():
     with pytest.raises(ValueError, match="numbers of duties, from 1 to 14"):
-        contract.check(Plain, skip=[15])
+        check(Plain, skip=[15])
 
 
 def test_the_manual_numbers_the_duties_as_the_kit_does():
