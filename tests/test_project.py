@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -226,6 +227,13 @@ def test_every_public_class_and_function_has_a_docstring():
             assert inspect.getdoc(value), name
 
 
+def test_every_public_name_is_in_the_manual():
+    pages = [page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md") if page.stem != "reference"]
+    words = set(re.findall(r"\w+", " ".join(pages)))
+    names = [f"{name}.{each}" for name in SOURCE if "._" not in name for each in import_module(name).__all__]
+    assert [name for name in names if name.rpartition(".")[2] not in words] == []
+
+
 def test_values_are_immutable():
     values = [each for name in sansio_mcp.__all__ if attrs.has(each := getattr(sansio_mcp, name))]
     assert len(values) > 30
@@ -247,7 +255,7 @@ def test_a_users_code_passes_mypy_strict(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_package_runs_the_clock(source, tmp_path):
+def test_the_installed_package_runs_the_clock_and_the_command_line(source, tmp_path):
     project, site = tmp_path / "project", tmp_path / "site"
     for folder in ("src", "adapters"):
         shutil.copytree(ROOT / folder, project / folder)
@@ -267,6 +275,8 @@ def test_the_installed_package_runs_the_clock(source, tmp_path):
     assert python("-c", "import sansio_mcp_adapters as a; print(a.__file__)", **elsewhere).startswith(str(site))
     last = python(ROOT / "docs/examples/talk_to_clock.py", **elsewhere).splitlines()[-1]
     assert json.loads(last.removeprefix("<- "))["result"]["content"][0]["text"].endswith("+00:00")
+    clock = shlex.join([sys.executable, str(ROOT / "docs/examples/clock.py")])
+    assert python(site / "bin/sansio-mcp", "call", clock, "now", **elsewhere).endswith("+00:00\n")
 
 
 if __name__ == "__main__":
