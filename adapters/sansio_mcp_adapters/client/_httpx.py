@@ -51,12 +51,13 @@ class Pool:
             tls = httpx2.create_ssl_context()
             self._make_client = partial(kind, verify=tls, limits=_ONE_CONNECTION, cookies=self._cookies)
 
-    def build(self, method: str, url: str, **details: Any) -> httpx2.Request:
+    def build(self, method: str, url: str, headers: Mapping[str, Any], **details: Any) -> httpx2.Request:
         if self.users_client is not None:
-            request: httpx2.Request = self.users_client.build_request(method, url, **details)
+            request: httpx2.Request = self.users_client.build_request(method, url, headers=headers, **details)
             return request
         parsed = self._parsed_url if url == self._url else url
-        return httpx2.Request(method, parsed, cookies=self._cookies or None, **details)
+        headers = {"user-agent": "sansio-mcp", **headers}  # Firewalls turn away a request that has none.
+        return httpx2.Request(method, parsed, headers=headers, cookies=self._cookies or None, **details)
 
     def take(self) -> _Connection:
         return self._idle.pop() if self._idle else _Connection(self.users_client or self._make_client())
@@ -137,7 +138,7 @@ class Fetch:
             self._check()
             self._connection = self._pool.take()
             try:
-                request = self._pool.build(method, url, headers=headers, content=body, extensions=extensions)
+                request = self._pool.build(method, url, headers, content=body, extensions=extensions)
                 send = partial(self._connection.client.send, request, **self._pool.sending)
                 self._response = response = await self._waiting.call(send)
             except _FAILURES as error:

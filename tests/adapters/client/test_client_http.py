@@ -37,6 +37,7 @@ def test_a_session_from_start_to_end(connect, site, each_way):
     assert [each.what for each in later] == ["notifications/initialized", "GET", "tools/call", "DELETE"]
     assert {(each.session, each.headers["mcp-protocol-version"]) for each in later} == {(site.sessions[0], LEGACY)}
     assert {(each.headers["authorization"], each.headers["x-all"]) for each in site.seen} == {("Bearer token", "a")}
+    assert {each.headers["user-agent"] for each in site.seen} == {"sansio-mcp"}
     assert [each.what for each in site.seen if each.headers["x-one"]] == ["tools/call"]
 
 
