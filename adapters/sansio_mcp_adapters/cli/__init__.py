@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ._terminal import FAILURE, INTERRUPTED, PIPE_CLOSED, Failure, say
+from ._terminal import FAILURE, INTERRUPTED, PIPE_CLOSED, PREFIX, Failure, say
 
 __all__ = ["main"]
 
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return PIPE_CLOSED
     except (Failure, ModuleNotFoundError, OSError) as failure:  # The second is a missing extra, and names it.
-        say(f"sansio-mcp: {failure}")
+        say(f"{PREFIX}{failure}")
         return FAILURE
     return code
 

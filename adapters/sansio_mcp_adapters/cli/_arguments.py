@@ -7,34 +7,48 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from ._terminal import Failure
+from ._terminal import Failure, say
+
+Schema = Mapping[str, Any]
 
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _WORDS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
-_DEEPEST = 8  # A `$ref` may lead back to itself.
 
 
-def read_arguments(words: Iterable[str], schema: Mapping[str, Any]) -> dict[str, Any]:
-    """Each word is `name=value`, `name:=JSON` or a JSON object."""
-    arguments: dict[str, Any] = {}
-    properties = schema.get("properties") or {}
+def split_arguments(words: Iterable[str]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The arguments that are given as JSON, and the texts of the others, which wait for the tool's schema."""
+    values: dict[str, Any] = {}
+    texts: dict[str, list[str]] = {}
     for word in words:
         name, equals, text = word.partition("=")
         try:
             if word.lstrip().startswith("{"):
-                name = "the arguments"
-                arguments |= _json(word)
-            elif not equals:
-                raise Failure(f"{word!r} is no argument. Write name=value.")
+                values |= _json(word)
+            elif not (name and equals) or name.startswith("--"):
+                raise Failure(f"{word!r} is no argument. Write name=value, and put quotes around a TARGET with spaces.")
             elif name.endswith(":"):
-                arguments[name[:-1]] = _json(text)
+                values[name[:-1]] = _json(text)
             else:
-                arguments[name] = typed(text, properties.get(name, schema.get("additionalProperties")), schema)
+                texts.setdefault(name, []).append(text)
+        except ValueError as error:
+            raise Failure(f"{word!r:.100}: {error}") from None
+    return values, texts
+
+
+def type_arguments(texts: Mapping[str, list[str]], root: Schema) -> dict[str, Any]:
+    properties, others = properties_of(root), root.get("additionalProperties")
+    arguments = {}
+    for name, given in texts.items():
+        if name not in properties and not others and "patternProperties" not in root:
+            complaint = f"the tool has no argument {name!r}.{nearest(name, properties)}"
+            if others is False:
+                raise Failure(complaint)
+            if properties:  # The schema allows it, but such a server usually drops it without a word.
+                say(f"warning: {complaint}")
+        try:
+            arguments[name] = _one_or_many(given, properties.get(name, others), root)
         except ValueError as error:
             raise Failure(f"{name}: {error}") from None
-    if schema.get("additionalProperties") is False and "patternProperties" not in schema:
-        for name in arguments.keys() - properties.keys():
-            raise Failure(f"the tool has no argument {name!r}.{nearest(name, properties)}")
     return arguments
 
 
@@ -48,11 +62,26 @@ def nearest(name: str, names: Iterable[str]) -> str:
     return f" There are: {', '.join(by_folded.values())}." if 0 < len(by_folded) <= 10 else ""
 
 
-def typed(text: str, schema: Any, root: Mapping[str, Any]) -> Any:
-    """It stays a string wherever the schema allows one by name. ValueError if it can be nothing that is allowed."""
-    types = types_of(schema, root)
-    if "string" in types:
+def _one_or_many(texts: list[str], schema: Any, root: Schema) -> Any:
+    """An array is written as JSON, or by giving its name once for each item."""
+    is_array = "array" in types_of(schema, root)
+    if len(texts) == 1:
+        try:
+            return typed(texts[0], schema, root)
+        except ValueError:
+            if not is_array or texts[0].lstrip().startswith("["):
+                raise
+    if not is_array:
+        raise ValueError("it is given more than once, but is not an array.")
+    items = {"anyOf": [each.get("items") for each in _parts(schema, root)]}
+    return [typed(text, items, root) for text in texts if text]
+
+
+def typed(text: str, schema: Any, root: Schema) -> Any:
+    """It stays a string wherever the schema names one. ValueError if it can be nothing that the schema allows."""
+    if any("string" in _own_types(each) and text in (_choices(each) or [text]) for each in _parts(schema, root)):
         return text
+    types = types_of(schema, root)
     if "boolean" in types and text.lower() in _WORDS:
         return _WORDS[text.lower()]
     if types & {"integer", "number"} and re.fullmatch(r"[+-]?[0-9]+", text):
@@ -62,30 +91,51 @@ def typed(text: str, schema: Any, root: Mapping[str, Any]) -> Any:
     try:
         value = _json(text)
     except ValueError:
-        if not types:
-            return text
-    else:
-        if not types or value is None or _type_of(value) in types:  # An optional argument may take null unsaid.
-            return value
-    advice = " Write it as JSON." if types & {"array", "object"} else ""
-    raise ValueError(f"{text!r} is not of the type {' or '.join(sorted(types))}.{advice}")
+        value = text
+    # An optional argument may take null unsaid. A wrong choice goes to the server, which names the right ones.
+    if not types or value is None or _type_of(value) in types:
+        return value
+    advice = " Write it as JSON, in single quotes." if types & {"array", "object"} else ""
+    raise ValueError(f"{text!r:.100} is not of the type {' or '.join(sorted(types))}.{advice}")
 
 
-def types_of(schema: Any, root: Mapping[str, Any], depth: int = 0) -> set[str]:
+def properties_of(root: Schema) -> dict[str, Any]:
+    tables = [table for part in _parts(root, root) if isinstance(table := part.get("properties"), dict)]
+    return {name: each for table in tables for name, each in table.items()}
+
+
+def types_of(schema: Any, root: Schema) -> set[str]:
     """The JSON types that a schema names. Empty if it names none."""
-    if not isinstance(schema, Mapping) or depth > _DEEPEST:
-        return set()
+    return {each for part in _parts(schema, root) for each in _own_types(part)}
+
+
+def _parts(schema: Any, root: Schema) -> list[Schema]:
+    """A schema, and those that it combines or refers to. Each comes once, since a `$ref` may lead back."""
+    found: dict[int, Schema] = {}
+    waiting = [schema]
+    while waiting:
+        if isinstance(part := waiting.pop(), Mapping) and id(part) not in found:
+            found[id(part)] = part
+            for keyword in "anyOf", "oneOf", "allOf":
+                waiting += part[keyword] if isinstance(part.get(keyword), list) else []
+            if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
+                target: Any = root
+                for step in reference.split("/")[1:]:
+                    target = target.get(step) if isinstance(target, Mapping) else None
+                waiting.append(target)
+    return list(found.values())
+
+
+def _own_types(schema: Schema) -> set[str]:
     if isinstance(named := schema.get("type"), str | list):
         return {named} if isinstance(named, str) else set(map(str, named))
-    if "const" in schema or isinstance(schema.get("enum"), list):
-        return set(map(_type_of, [schema["const"]] if "const" in schema else schema["enum"]))
-    parts = [each for key in ("anyOf", "oneOf", "allOf") if isinstance(schema.get(key), list) for each in schema[key]]
-    if isinstance(reference := schema.get("$ref"), str) and reference.startswith("#/"):
-        target: Any = root
-        for step in reference.split("/")[1:]:
-            target = target.get(step) if isinstance(target, Mapping) else None
-        parts.append(target)
-    return {each for part in parts for each in types_of(part, root, depth + 1)}
+    return set(map(_type_of, _choices(schema)))
+
+
+def _choices(schema: Schema) -> list[Any]:
+    if "const" in schema:
+        return [schema["const"]]
+    return choices if isinstance(choices := schema.get("enum"), list) else []
 
 
 def _type_of(value: object) -> str:
@@ -95,7 +145,7 @@ def _type_of(value: object) -> str:
 def _json(text: str) -> Any:
     try:
         return json.loads(text, parse_float=_finite, parse_constant=_finite)
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"this is not JSON: {error}") from None
 
 

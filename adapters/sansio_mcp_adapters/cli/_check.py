@@ -12,12 +12,11 @@ from jsonschema_rs import validator_for
 from sansio_mcp import REVISIONS, ErrorCode, Prompt, Resource, ResourceTemplate, RpcError, Tool, from_wire
 
 from ..client import Client
-from ._connect import connected
-from ._rules import ERROR, MANUAL, RULES, Finding
-from ._terminal import FOUND_ERROR, SUCCESS, show, show_json
+from ._connect import connected, is_url, show_fault
+from ._rules import ERROR, LINKS, RULES, Finding
+from ._terminal import FOUND_ERROR, SUCCESS, Failure, show, show_json
 
-_SLOW_SECONDS = 1.0
-_MOST_PAGES, _MOST_ITEMS = 1000, 100_000
+_MOST_PAGES, _MOST_ITEMS, _MOST_FAULTS = 1000, 100_000, 10
 _LONGEST_NAME, _LONGEST_SAFE_NAME = 128, 64
 
 # For each list: its method, the member that holds a page, and the member that tells items apart.
@@ -34,12 +33,14 @@ def check(options: Namespace) -> int:
     findings = list(dict.fromkeys(_examine(options)))
     errors = sum(RULES[each.rule].level == ERROR for each in findings)
     if options.json:
-        show_json({"findings": [each._asdict() | RULES[each.rule]._asdict() for each in findings], "manual": MANUAL})
+        shapes = [each._asdict() | RULES[each.rule]._asdict() | {"see": LINKS[each.rule]} for each in findings]
+        show_json({"findings": shapes})
     else:
         for each in findings:
             level, reason, cure = RULES[each.rule]
-            show(f"{level}: {each.subject}: {each.detail} [{each.rule}]\n    {reason}\n    {cure}")
-        summary = f"Found {_count(errors, 'error')} and {_count(len(findings) - errors, 'warning')}. See {MANUAL}"
+            show(f"{level}: {each.subject}: {each.detail} [{each.rule}]")
+            show(f"    {reason}\n    {cure}\n    See {LINKS[each.rule]}")
+        summary = f"Found {_count(errors, 'error')} and {_count(len(findings) - errors, 'warning')}."
         show(summary if findings else "Found no problems.")
     return FOUND_ERROR if errors or (findings and options.strict) else SUCCESS
 
@@ -51,20 +52,34 @@ def _count(number: int, noun: str) -> str:
 def _examine(options: Namespace) -> Iterator[Finding]:
     faults: list[str] = []
     started_at = monotonic()
-    with connected(options, on_fault=faults.append, answer=None, capabilities={}, log_level=None) as client:
-        seconds, revision = monotonic() - started_at, str(client.revision)
-        for kind, (method, _, _) in _LISTS.items():
-            if client.server is None or method.partition("/")[0] in client.server.capabilities:
-                yield from _check_list(client, kind)
-    yield from (Finding("stray-output", "output", each) for each in faults[:10])
-    if "://" in options.target.partition(" ")[0]:  # It was running already.
+
+    def note(fault: str) -> None:
+        if len(faults) < _MOST_FAULTS:
+            faults.append(fault)
+
+    try:
+        with connected(options, on_fault=note, answer=None, capabilities={}, log_level=None) as client:
+            if client.server is None:  # With --revision 2026-07-28, nothing has been asked of it yet.
+                capabilities = client.request("server/discover").get("capabilities") or {}
+            else:
+                capabilities = client.server.capabilities
+            seconds, revision = monotonic() - started_at, str(client.revision)
+            for kind, (method, _, _) in _LISTS.items():
+                if method.partition("/")[0] in capabilities:
+                    yield from _check_list(client, kind)
+    except Failure:
+        for each in dict.fromkeys(faults):  # They may be why it failed.
+            show_fault(each)
+        raise
+    yield from (Finding("stray-output", "output", each) for each in faults)
+    if is_url(options.target):  # It was running already.
         return
-    if seconds > _SLOW_SECONDS and not REVISIONS[revision].stateless:
+    if seconds > options.slow and not REVISIONS[revision].stateless:
         # It may only have ignored the probe for 2026-07-28, as an older server may.
         started_at = monotonic()
-        with connected(options, revision=revision, on_fault=faults.append, stderr=None, log_level=None):
+        with connected(options, revision=revision, on_fault=note, stderr=None, log_level=None):
             seconds = monotonic() - started_at
-    if seconds > _SLOW_SECONDS:
+    if seconds > options.slow:
         yield Finding("slow-start", "start", f"its first answer took {seconds:.1f} s")
 
 
@@ -78,19 +93,20 @@ def _check_list(client: Client, kind: type) -> Iterator[Finding]:
             page = client.request(method, {"cursor": cursors[-1]} if cursors else {})
         except (RpcError, TimeoutError) as error:
             has_no_templates = kind is ResourceTemplate and getattr(error, "code", 0) == ErrorCode.METHOD_NOT_FOUND
-            if not has_no_templates and not (client.server is None and isinstance(error, RpcError)):
+            if not has_no_templates:
                 yield Finding("failed-list", method, str(error))
             break
         if not isinstance(shapes := page.get(member), list):
             yield Finding("malformed", method, f"{member!r} is not an array")
             break
+        yield from _check_nulls(method, page)
         for shape in shapes:
             name = str(shape.get(key)) if isinstance(shape, dict) else "?"
             keys[name] += 1
-            yield from _check_item(kind, f"{_NOUNS[kind]} {name!r:.200}", shape)
+            yield from _check_item(kind, f"{_NOUNS[kind]} {name!r:.200}", shape, str(client.revision))
         if not isinstance(cursor := page.get("nextCursor"), str):
-            if "nextCursor" in page:
-                yield Finding("null-cursor", method, f"nextCursor is {'null' if cursor is None else 'not a string'}")
+            if cursor is not None:
+                yield Finding("malformed", method, "nextCursor is not a string")
             break
         if cursor in cursors or len(cursors) >= _MOST_PAGES or keys.total() > _MOST_ITEMS:
             how = "it gives the same cursor again" if cursor in cursors else f"it goes on after {len(cursors)} pages"
@@ -102,10 +118,14 @@ def _check_list(client: Client, kind: type) -> Iterator[Finding]:
             yield Finding("duplicate", f"{_NOUNS[kind]} {name!r:.200}", f"it is listed {count} times")
 
 
-def _check_item(kind: type, subject: str, shape: Any) -> Iterator[Finding]:
+def _check_nulls(subject: str, shape: dict[str, Any]) -> Iterator[Finding]:
+    return (Finding("null-member", subject, f"{name!r:.100} is null") for name, each in shape.items() if each is None)
+
+
+def _check_item(kind: type, subject: str, shape: Any, revision: str) -> Iterator[Finding]:
     try:
         item: Any = from_wire(shape, kind)
-        if kind is Tool:
+        if kind is Tool:  # Reading forgives what these refuse.
             dict(item.header_parameters)
         elif kind is ResourceTemplate:
             ResourceTemplate(item.uri_template, item.name)
@@ -114,13 +134,14 @@ def _check_item(kind: type, subject: str, shape: Any) -> Iterator[Finding]:
     except ValueError as error:
         yield Finding("malformed", subject, str(error))
         return
+    yield from _check_nulls(subject, shape)
     if kind in (Tool, Prompt) and not (item.description or "").strip():
         yield Finding("no-description", subject, "it has no description")
     if kind is Tool:
-        yield from (Finding(rule, subject, detail) for rule, detail in _check_tool(item))
+        yield from (Finding(rule, subject, detail) for rule, detail in _check_tool(item, revision))
 
 
-def _check_tool(tool: Tool) -> Iterator[tuple[str, str]]:
+def _check_tool(tool: Tool, revision: str) -> Iterator[tuple[str, str]]:
     if found := re.search(r"[^A-Za-z0-9_.-]", tool.name):
         yield "tool-name", "its name has a space" if found[0] == " " else f"its name has {found[0]!r}"
     elif not 0 < len(tool.name) <= _LONGEST_NAME:
@@ -133,8 +154,9 @@ def _check_tool(tool: Tool) -> Iterator[tuple[str, str]]:
                 validator_for(dict(schema), offline=True)
         except ValueError as error:
             yield "invalid-schema", f"{member}: {str(error).splitlines()[0]:.300}"
-    if tool.input_schema.get("type") != "object":
-        yield "root-not-object", 'inputSchema lacks "type": "object"'
+        may_be_anything = member == "outputSchema" and REVISIONS[revision].stateless  # Tools, "Structured Content".
+        if schema is not None and schema.get("type") != "object" and not may_be_anything:
+            yield "root-not-object", f'{member} lacks "type": "object"'
     yield from _check_schema(tool.input_schema, "inputSchema")
 
 

@@ -1,58 +1,132 @@
 """From a TARGET on the command line to a client."""
 
+import json
 import os
 import re
 import shlex
+import shutil
+import subprocess
 import sys
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from sansio_mcp import ALL_REVISIONS, RpcError
-from sansio_mcp.client import Notification
+from sansio_mcp.client import InvalidResult, Notification
 
 from ..client import Client, Options, connect
 from ._questions import answer
-from ._terminal import Failure, relay, say
+from ._terminal import PREFIX, Failure, relay, relay_logs, say
+
+_PYTHON = [sys.executable, "-P"]  # So that a file in the current folder cannot stand in for a module.
+_SERVE = [*_PYTHON, "-m", "sansio_mcp_adapters", "serve"]
 
 
 @contextmanager
 def connected(options: Namespace, **settings: Unpack[Options]) -> Iterator[Client]:
     """Whatever goes wrong with the server in the block is a `Failure`."""
+    relay_logs()
+    try:
+        with _connect(options, _settings(options) | settings) as client:
+            yield client
+    except (Failure, BrokenPipeError):
+        raise
+    except InvalidResult as error:
+        raise Failure(error.message) from None
+    except RpcError as error:
+        details = "" if error.data is None else f" {_as_text(error.data):.1000}"
+        raise Failure(f"the server answered with an error: {error}{details}") from None
+    except TimeoutError as error:
+        raise Failure(f"{error} --timeout sets how long to wait.") from None
+    except Exception as error:  # A child's stderr has been shown already.
+        raise Failure(str(error).partition(" The end of its stderr:")[0] or repr(error)) from None
+
+
+def is_url(target: str) -> bool:
+    return re.match("https?://", target, re.I) is not None
+
+
+def _settings(options: Namespace) -> Options:
     if options.revision not in (None, *ALL_REVISIONS):
         raise Failure(f"--revision must be one of {', '.join(ALL_REVISIONS)}.")
     capabilities: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {}}
-    usual: Options = {
+    settings: Options = {
         "revision": options.revision,
         "answer": partial(answer, roots=options.root),
         "capabilities": capabilities | ({"roots": {}} if options.root else {}),
         "log_level": "info",
         "on_notification": _show_log,
-        "on_fault": lambda reason: say(f"warning: {reason}"),
+        "on_fault": show_fault,
     }
-    if options.timeout:
-        usual |= {"timeout": options.timeout, "startup_timeout": options.timeout}
+    if seconds := options.timeout:  # An older server may ignore the probe, and must have time left after it.
+        settings |= {"timeout": seconds, "startup_timeout": seconds, "probe_timeout": min(seconds / 2, 5)}
+    return settings
+
+
+def _connect(options: Namespace, settings: Options) -> Client:
+    target = options.target
+    if is_url(target):
+        headers = dict(map(_header, options.header))
+        return connect(target, **settings | {"headers": headers, "auth": sign_in(headers)})
+    if options.header:
+        raise Failure("--header needs a URL as the target.")
+    settings["env"] = os.environ  # It is the user's own command, so it gets what the shell would give it.
+    if _names_an_object(target):
+        return _connect_to_object(target, settings)
+    settings.setdefault("stderr", relay)
     try:
-        target = options.target
-        if re.match("https?://", target, re.I):
-            headers = dict(map(_header, options.header))
-            usual |= {"headers": headers, "auth": sign_in(headers)}
-        elif options.header:
-            raise Failure("--header needs a URL as the target.")
-        else:  # It is the user's own command, so it gets the environment that the shell would give it.
-            target = _command(target)
-            usual |= {"env": os.environ, "stderr": relay}
-        with connect(target, **usual | settings) as client:
-            yield client
-    except (Failure, BrokenPipeError):
+        return connect(_command(target), **settings)
+    except ConnectionError as error:
+        if target.endswith(".py") and os.path.isfile(target) and "status 0" in str(error):
+            raise Failure(f"{target} ended without serving. Name the server in it, as in {target}:server.") from None
         raise
-    except RpcError as error:
-        raise Failure(f"the server answered with an error: {error}") from None
-    except Exception as error:
-        raise Failure(str(error) or repr(error)) from None
+
+
+def _connect_to_object(target: str, settings: Options) -> Client:
+    """It runs in a child, to be seen as a host would see it. The client starts a child that fails a second time,
+    so its stderr is held back until it has answered, and a mistake is told once."""
+    forward = settings.get("stderr", relay) or (lambda text: None)
+    held: list[str] = []
+    sink: Callable[[str], object] = held.append
+    try:
+        return connect([*_SERVE, target], **settings | {"stderr": lambda text: sink(text)})
+    except ConnectionError:
+        _, has_said_why, why = "".join(held).rpartition(PREFIX)
+        if not has_said_why:
+            raise
+        held.clear()
+        raise Failure(why.rstrip()) from None
+    finally:
+        sink = forward
+        forward("".join(held))
+
+
+def _names_an_object(target: str) -> bool:
+    """Whether it is `file.py:server` or `module:server`. A path may have spaces, and colons as in `C:\\`."""
+    place, _, name = target.rpartition(":")
+    if place.endswith(".py"):
+        return os.path.isfile(place) or " " not in place
+    return all(each.isidentifier() for each in f"{place}.{name}".split("."))
+
+
+def _command(target: str) -> list[str]:
+    if os.path.isfile(target) and target.endswith(".py"):
+        return [sys.executable, target]
+    if os.path.isfile(target) and not shutil.which(target):
+        return [os.path.abspath(target)]
+    try:  # A backslash is part of a path on Windows.
+        words = shlex.split(target.replace("\\", "\\\\") if os.name == "nt" else target) or [""]
+    except ValueError:
+        raise Failure("TARGET has a quote that is not closed.") from None
+    if not shutil.which(words[0]):
+        raise Failure(
+            f"there is no {'file' if words[1:] == [] and words[0].endswith('.py') else 'program'} {words[0]!r}. "
+            "TARGET is a URL with http:// or https://, file.py:server, module:server, or a command in quotes."
+        )
+    return words
 
 
 def sign_in(headers: Mapping[str, str]) -> Any:
@@ -66,10 +140,9 @@ def sign_in(headers: Mapping[str, str]) -> Any:
 
 
 def _open_browser(url: str) -> None:
-    import webbrowser
-
+    """From a child, because browsers print to the stdout that they inherit, and ours is for the result."""
     say(f"Sign in with your browser. If it does not open, go to:\n{url}")
-    webbrowser.open(url)
+    subprocess.run([*_PYTHON, "-c", "import sys, webbrowser; webbrowser.open(sys.argv[1])", url], stdout=2)
 
 
 def _header(text: str) -> tuple[str, str]:
@@ -79,24 +152,14 @@ def _header(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-def _command(target: str) -> list[str]:
-    """A Python server runs in a child too, so that it is seen as a host would see it."""
-    place, _, name = target.rpartition(":")
-    is_file = place.endswith(".py") and (os.path.isfile(place) or " " not in place)
-    if _is_dotted(name) and (is_file or _is_dotted(place)):
-        return [sys.executable, "-m", "sansio_mcp_adapters", "serve", target]
-    if os.path.isfile(target):
-        return [sys.executable, target] if target.endswith(".py") else [os.path.abspath(target)]
-    # A backslash is part of a path on Windows.
-    if not (words := shlex.split(target.replace("\\", "\\\\") if os.name == "nt" else target)):
-        raise Failure("TARGET is empty.")
-    return words
-
-
-def _is_dotted(text: str) -> bool:
-    return all(each.isidentifier() for each in text.split("."))
+def show_fault(reason: str) -> None:
+    say(f"warning: {reason}")
 
 
 def _show_log(notification: Notification) -> None:
     if notification.method == "notifications/message":
-        say(f"[{notification.params.get('level')}] {notification.params.get('data')}")
+        say(f"[{notification.params.get('level')}] {_as_text(notification.params.get('data'))}")
+
+
+def _as_text(data: object) -> str:
+    return data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)

@@ -13,7 +13,7 @@ from .._changes import Changes
 from .._extras import needs_extra
 from ..http import Sessions
 from ..http.asgi import ASGIApp
-from ._terminal import FAILURE, Failure, say
+from ._terminal import FAILURE, PREFIX, Failure, say
 
 with needs_extra("uvicorn"):
     import uvicorn
@@ -63,5 +63,5 @@ def _loaded_app(load: Loader) -> ASGIApp:
     try:
         return _app(*load())
     except Failure as failure:
-        say(f"sansio-mcp: {failure}\nWaiting for a file to change.")
+        say(f"{PREFIX}{failure}\nWaiting for a file to change.")
         raise SystemExit(FAILURE) from None

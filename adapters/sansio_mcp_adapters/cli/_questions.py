@@ -48,9 +48,15 @@ def answer(question: Question, roots: list[str]) -> Answer:
 
 def _read(prompt: str) -> str:
     say(prompt, end=" ")
-    if not (line := sys.stdin.readline() if sys.stdin else ""):
+    if sys.stdin is None:
         raise EOFError
-    return line.rstrip("\r\n")
+    # With no buffer, which would take a script's later lines, and whose lock a waiting thread would hold at exit.
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
+        if not (line := stdin.readline()):
+            raise EOFError
+    if not sys.stdin.isatty():
+        say("")  # A terminal would have shown the end of the line.
+    return line.decode(sys.stdin.encoding, "replace").rstrip("\r\n")
 
 
 def _consent(prompt: str) -> ElicitationAnswer:
@@ -61,12 +67,15 @@ def _fill_in(form: FormQuestion) -> ElicitationAnswer:
     say(f"The server asks: {form.message}")
     if not (fields := form.requested_schema.get("properties")):
         return _consent("Do you agree?")
+    say("(Ctrl-D cancels.)")
     required = form.requested_schema.get("required") or ()
     content = {name: _read_field(name, field, name in required) for name, field in fields.items()}
     return ElicitationAnswer("accept", content={name: each for name, each in content.items() if each is not None})
 
 
 def _read_field(name: str, field: Mapping[str, Any], is_required: bool) -> Any:
+    from jsonschema_rs import validator_for  # Here, because few calls are asked anything.
+
     is_list = field.get("type") == "array"
     item = field.get("items", {}) if is_list else field
     choices = item.get("enum") or [each.get("const") for each in item.get("oneOf") or item.get("anyOf") or ()]
@@ -76,18 +85,18 @@ def _read_field(name: str, field: Mapping[str, Any], is_required: bool) -> Any:
         is_list and "with commas between",
         f"default {field['default']}" if "default" in field else not is_required and "optional",
     ]
+    validator = validator_for(dict(field), offline=True)
     while True:
         text = _read(f"{field.get('title') or name} ({'; '.join(str(each) for each in hints if each)}):")
         if not text and ("default" in field or not is_required):
             return field.get("default")
         try:
-            value = [each.strip() for each in text.split(",")] if is_list else typed(text, field, {})
-            if not text or value is None:
+            if not text:
                 raise ValueError("This one is required.")
-            if choices and not all(each in choices for each in (value if is_list else [value])):
-                raise ValueError("That is not one of the choices.")
+            value = [each.strip() for each in text.split(",")] if is_list else typed(text, field, {})
+            validator.validate(value)
         except ValueError as error:
-            say(str(error))
+            say(str(error).partition("\n")[0])
         else:
             return value
 

@@ -7,6 +7,7 @@ from typing import TextIO
 
 SUCCESS, FOUND_ERROR, FAILURE = 0, 1, 2
 INTERRUPTED, PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
+PREFIX = "sansio-mcp: "
 
 # C0 and C1 controls but tab and line feed, and the marks that reorder text.
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"

@@ -23,7 +23,7 @@ from sansio_mcp import (
 from sansio_mcp.client import InvalidResult
 
 from ..client import Client
-from ._arguments import nearest, read_arguments, types_of
+from ._arguments import nearest, properties_of, split_arguments, type_arguments, types_of
 from ._connect import connected
 from ._terminal import FOUND_ERROR, SUCCESS, Failure, say, show, show_json
 
@@ -56,12 +56,16 @@ def list_all(options: Namespace) -> int:
         if items:
             show(f"\n{_HEADINGS[name]}:")
         for item in items:
-            show(f"  {_signature(item)}")
+            show(f"  {_one_line(_signature(item))}")
             if summary := (item.description or "").strip().partition("\n\n")[0]:
-                show(f"      {' '.join(summary.split())}")
+                show(f"      {_one_line(summary)}")
     if not any(lists.values()):
         show("It offers no tools, resources or prompts.")
     return SUCCESS
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _listed(client: Client, capability: str, fetch: Callable[[], list[Any]]) -> list[Any]:
@@ -80,18 +84,19 @@ def _signature(item: Any) -> str:
     if not isinstance(item, Tool):
         return f"{getattr(item, 'uri', None) or item.uri_template}  {item.name}"
     schema, arguments = item.input_schema, []
-    for name, each in (schema.get("properties") or {}).items():
+    for name, each in properties_of(schema).items():
         mark = "" if name in (schema.get("required") or ()) else "?"
         arguments.append(f"{name}{mark}: {' | '.join(sorted(types_of(each, schema))) or 'any'}")
     return f"{item.name}({', '.join(arguments)})"
 
 
 def call(options: Namespace) -> int:
+    arguments, texts = split_arguments(options.arguments)
     with connected(options) as client:
         tools = {each.name: each for each in _listed(client, "tools", client.list_tools)}
         if options.tool not in tools:
             raise Failure(f"the server has no tool {options.tool!r}.{nearest(options.tool, tools)}")
-        arguments = read_arguments(options.arguments, tools[options.tool].input_schema)
+        arguments |= type_arguments(texts, tools[options.tool].input_schema)
         try:
             result = client.call_tool(options.tool, arguments, progress=_show_progress)
         except InvalidResult as error:
@@ -125,6 +130,8 @@ def read(options: Namespace) -> int:
         else:
             for each in result.contents:
                 show(_text_of(each))
+            if any(isinstance(each, BlobResourceContents) for each in result.contents):
+                say("To save the bytes, add --output FILE.")
     return SUCCESS
 
 
@@ -145,5 +152,5 @@ def _text_of(part: Any) -> str:
 
 
 def _show_progress(done: float, total: float | None, message: str | None) -> None:
-    amount = f"{done:.15g}" if total is None else f"{done:.15g}/{total:.15g}"
+    amount = "/".join(str(round(each, 3)).removesuffix(".0") for each in (done, total) if each is not None)
     say(f"[{amount}] {message or ''}".rstrip())
