@@ -24,6 +24,8 @@ JSON_TYPE_NAMES: dict[type, str] = {
 
 REQUEST, NOTIFICATION, RESPONSE = "request", "notification", "response"
 
+_ANSWER = b'{"jsonrpc":"2.0","id":'
+
 EDGE_BYTES = 16 * 1024
 """How much of each end of an oversize message is searched for its id."""
 _VERSION = rb'"jsonrpc"\s*:\s*"2\.0"\s*'
@@ -91,17 +93,21 @@ def id_may_come_last(head: bytes) -> bool:
 
 def optional(members: JsonObject, name: str, kind: type, within: str = "") -> Any:
     """A member of this JSON type, or None. Many clients write null for what they leave out."""
-    value = members.get(name)
-    if type(value) is kind or value is None:
+    if type(value := members.get(name)) is kind or value is None:
         return value
-    raise invalid_params(f"'{within}{name}' must be {JSON_TYPE_NAMES[kind]}, not {JSON_TYPE_NAMES[type(value)]}")
+    raise mistyped(value, within + name, kind)
 
 
 def required(members: JsonObject, name: str, kind: type, within: str = "") -> Any:
-    value = members.get(name)
-    if type(value) is not kind and optional(members, name, kind, within) is None:
-        raise invalid_params(f"'{within}{name}' is missing: it must be {JSON_TYPE_NAMES[kind]}")
-    return value
+    if type(value := members.get(name)) is kind:
+        return value
+    raise mistyped(value, within + name, kind)
+
+
+def mistyped(value: object, path: str, kind: type) -> RpcError:
+    if value is None:
+        return invalid_params(f"'{path}' is missing: it must be {JSON_TYPE_NAMES[kind]}")
+    return invalid_params(f"'{path}' must be {JSON_TYPE_NAMES[kind]}, not {JSON_TYPE_NAMES[type(value)]}")
 
 
 def request(id: RequestId, method: str, params: bytes) -> bytes:
@@ -112,11 +118,12 @@ def notification(method: str, params: bytes) -> bytes:
     return b'{"jsonrpc":"2.0","method":%b,"params":%b}' % (encode(method), params)
 
 
-def success(id: RequestId, encoded_members: bytes, members: JsonObject) -> bytes:
-    """Its result has both kinds of member. Those that never change need encoding only once."""
+def success(id: RequestId, encoded_members: bytes, members: JsonObject, stamp: bytes = b"") -> bytes:
+    """Its result has the members of all three. They are joined once, since `encoded_members` may be large."""
     rest = encode(members)[1:] if members else b"}"
-    comma = b"," if encoded_members and members else b""
-    return b"".join((b'{"jsonrpc":"2.0","id":', echo(id), b',"result":{', encoded_members, comma, rest, b"}"))
+    first_comma = b"," if stamp and (encoded_members or members) else b""
+    second_comma = b"," if encoded_members and members else b""
+    return b"".join((_ANSWER, echo(id), b',"result":{', stamp, first_comma, encoded_members, second_comma, rest, b"}"))
 
 
 def failure(id: RequestId | None, error: RpcError, *, null_id: bool = True) -> bytes:

@@ -19,7 +19,7 @@ class Lines:
         self._longest = longest + len(BOM_UTF8) + len(b"\r")
         self._edge = min(EDGE_BYTES, longest)
         self._chunks: deque[bytes] = deque()
-        self._complete: deque[bytes] = deque()
+        self._start = 0  # Of what is still unread in the first chunk.
         self._unfinished = bytearray()
         self._head: bytes | None = None  # The start of the unfinished line, once that is too long.
 
@@ -27,41 +27,48 @@ class Lines:
         self._chunks.append(data)
 
     def take(self) -> bytes | None:
-        while True:
-            while self._complete:
-                line = self._complete.popleft()
-                if len(line) > self._longest:
-                    return line
-                if line.removeprefix(BOM_UTF8).strip(WHITESPACE):
-                    return line.removesuffix(b"\r")
-            if not self._chunks:
-                return None
-            self._cut(self._chunks.popleft())
+        while self._chunks:
+            chunk, start = self._chunks[0], self._start
+            end = chunk.find(b"\n", start)
+            if 0 <= end < len(chunk) - 1:
+                self._start = end + 1
+            else:
+                self._start = 0
+                self._chunks.popleft()
+            if end < 0:
+                line = self._extend(chunk[start:])
+            elif self._unfinished or self._head is not None:
+                line = self._finish(chunk[start:end])
+            else:
+                line = chunk[start:end]
+            if len(line) > self._longest:
+                return line
+            if line.removeprefix(BOM_UTF8).strip(WHITESPACE):
+                return line.removesuffix(b"\r")
+        return None
 
-    def _abridged(self, head: bytes, tail: bytes) -> bytes:
-        return head.ljust(self._longest + 1, b"\0") + tail
-
-    def _cut(self, chunk: bytes) -> None:
-        ended = chunk.split(b"\n")
-        last = ended.pop()
-        if ended and (self._unfinished or self._head is not None):
-            self._extend(ended.pop(0))
-            if self._head is None:
-                self._complete.append(bytes(self._unfinished))
-            elif id_may_come_last(self._head):
-                self._complete.append(self._abridged(self._head, bytes(self._unfinished)))
-            self._unfinished.clear()
-            self._head = None
-        self._complete.extend(ended)
-        if last:
-            self._extend(last)
-
-    def _extend(self, piece: bytes) -> None:
+    def _extend(self, piece: bytes) -> bytes:
+        """The line, if this piece makes it too long and its end is not worth waiting for. Else nothing."""
+        line = b""
         self._unfinished += piece
         if self._head is None and len(self._unfinished) > self._longest:
             self._head = bytes(self._unfinished[: self._edge])
             if not id_may_come_last(self._head):
-                self._unfinished.clear()
-                self._complete.append(self._abridged(self._head, b""))
+                line = self._abridged(self._head, b"")
         if self._head is not None:
             del self._unfinished[: -self._edge]
+        return line
+
+    def _finish(self, piece: bytes) -> bytes:
+        """The line, unless it has been handed over already."""
+        line = self._extend(piece)
+        if self._head is None:
+            line = bytes(self._unfinished)
+        elif id_may_come_last(self._head):
+            line = self._abridged(self._head, bytes(self._unfinished))
+        self._unfinished.clear()
+        self._head = None
+        return line
+
+    def _abridged(self, head: bytes, tail: bytes) -> bytes:
+        return head.ljust(self._longest + 1, b"\0") + tail

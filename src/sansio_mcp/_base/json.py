@@ -1,38 +1,43 @@
-"""Bytes to JSON and back, closing the gaps that the standard library leaves."""
+"""Bytes to JSON and back, closing the gaps that the standard library leaves.
+
+msgspec does the two jobs for which it is much quicker and gives the same result: it parses, and it writes a string
+or an integer. It writes nothing else, because it turns NaN into null and takes types that are not JSON.
+"""
 
 import json
 import sys
 from codecs import BOM_UTF8
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from json.encoder import encode_basestring
 from math import isinf
 from typing import Any, NoReturn
 
 from .errors import ErrorCode, LocalProtocolError, RpcError, excerpt
-from .limits import DEFAULT_LIMITS, Limits, occurrences
+from .limits import DEFAULT_LIMITS, Limits
 
 JsonObject = Mapping[str, Any]
 
-LONG_TEXT = 4096
-"""The length past which it is quicker to search a text for each character of note than to look at every one."""
 WHITESPACE = b" \t\r\n"
 _BRACKETS_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 # Legal inside a JSON string, but some clients cut lines at these three.
 _LINE_BREAKS = "\u2028\u2029\x85"
-_ESCAPED = "\\" + '"' + "".join(map(chr, range(32)))  # The backslash is first, since the others add more of it.
 _SAFE_RECURSION_LIMIT = 10_000
 _SAFE_DEPTH = 2000
 
 
+def _parse_error(why: str) -> RpcError:
+    return RpcError(ErrorCode.PARSE_ERROR, f"Parse error: {why}")
+
+
 def _refuse_constant(name: str) -> NoReturn:
-    raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: {name} is not JSON")
+    raise _parse_error(f"{name} is not JSON")
 
 
 def _finite_float(literal: str) -> float:
     if isinf(number := float(literal)):
-        raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: the number {excerpt(literal)} is too large to hold")
+        raise _parse_error(f"the number {excerpt(literal)} is too large to hold")
     return number
 
 
@@ -47,10 +52,18 @@ _encoder = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(","
 # What `_encoder.encode` ends up calling. It is undocumented, but halves the cost for a small value.
 _make_encoder = getattr(json.encoder, "c_make_encoder", None)
 
+_parse_quickly: Callable[[bytes], Any]
+_write_scalar: Callable[[str | int], bytes]
+try:
+    from msgspec.json import decode as _parse_quickly
+    from msgspec.json import encode as _write_scalar
+except ImportError:  # The engine also runs where only pure Python can be installed, as under Pyodide.
+    _parse_quickly, _write_scalar = lambda data: _parse_or_explain(data), lambda value: _text_of(value).encode()
 
-def _with_escapes(text: str, characters: str) -> bytes:
-    data = text.encode()
-    for character in characters:
+
+def _on_one_line(data: bytes, text: str) -> bytes:
+    """`data` was encoded from `text`, which is quicker to search."""
+    for character in _LINE_BREAKS:
         if character in text:
             data = data.replace(character.encode(), json.dumps(character)[1:-1].encode())
     return data
@@ -71,25 +84,30 @@ def _check_depth(value: object) -> None:
     raise ValueError("it holds itself, or is nested too deeply")
 
 
-def _is_nested_past(levels: int, data: bytes) -> bool:
-    """Measured before parsing, because the parser recurses."""
-    if occurrences(b"{", data) + occurrences(b"[", data) <= levels:
-        return False
+def _nesting_of(data: bytes) -> int:
+    """Measured before parsing, because the parsers recurse."""
     unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in data else data
-    outside_strings = unescaped.translate(_BRACKETS_AS_STEPS, _ALL_BUT_STRUCTURE).split(b'"')[::2]
-    return max(accumulate(memoryview(b"".join(outside_strings)).cast("b")), default=0) > levels
+    # Most strings hold no bracket, so that only their quotes are left. Those go first, in one pass.
+    structure = unescaped.translate(_BRACKETS_AS_STEPS, _ALL_BUT_STRUCTURE).replace(b'""', b"")
+    return max(accumulate(memoryview(b"".join(structure.split(b'"')[::2])).cast("b")), default=0)
 
 
 def decode(data: bytes, limits: Limits) -> Any:
     """One message from the peer, or -32700."""
     data = data.removeprefix(BOM_UTF8)
-    if len(data) > limits.message_bytes:
-        raise RpcError(
-            ErrorCode.PARSE_ERROR, f"Parse error: the message is over the limit of {limits.message_bytes} bytes"
-        )
-    may_be_deep = len(data) > LONG_TEXT or data.count(b"{") + data.count(b"[") > limits.nesting
-    if may_be_deep and _is_nested_past(limits.nesting, data):
-        raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: nesting is over the limit of {limits.nesting} levels")
+    if (size := len(data)) > limits.message_bytes:
+        raise _parse_error(f"the message is over the limit of {limits.message_bytes} bytes")
+    openings = size - len(data.replace(b"{", b"").replace(b"[", b""))  # Quicker than `count`, which reads every byte.
+    if openings > limits.nesting and _nesting_of(data) > limits.nesting:
+        raise _parse_error(f"nesting is over the limit of {limits.nesting} levels")
+    try:
+        return _parse_quickly(data)
+    except (ValueError, RecursionError):
+        pass  # Its word is not final: it refuses an escaped lone surrogate, which is JSON, and which clients do send.
+    return _parse_or_explain(data)
+
+
+def _parse_or_explain(data: bytes) -> Any:
     try:
         text = data.strip(WHITESPACE).decode()
         value, end = _parse(text)
@@ -105,7 +123,7 @@ def decode(data: bytes, limits: Limits) -> Any:
         if end == len(text):
             return value
         why = f"more text follows the JSON value, at character {end}"
-    raise RpcError(ErrorCode.PARSE_ERROR, f"Parse error: {why}")
+    raise _parse_error(why)
 
 
 def parse_json(text: str, limits: Limits = DEFAULT_LIMITS) -> Any:
@@ -119,22 +137,23 @@ def parse_json(text: str, limits: Limits = DEFAULT_LIMITS) -> Any:
         raise ValueError(error.message) from None
 
 
+def _text_of(value: object) -> str:
+    _check_depth(value)
+    if _make_encoder is None:
+        return _encoder.encode(value)
+    # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, NaN.
+    return "".join(_make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)(value, 0))
+
+
 def encode(value: object) -> bytes:
     """The application's data, on one line. It is never altered to make it fit."""
     try:
         if type(value) is str:
-            if len(value) > LONG_TEXT:
-                return b'"%b"' % _with_escapes(value, _ESCAPED + _LINE_BREAKS)
-            text = encode_basestring(value)
-        elif _make_encoder:
-            _check_depth(value)
-            # In order: containers seen (against cycles), default, strings, indent, separators, sort, skip keys, NaN.
-            pieces_of = _make_encoder({}, _as_dict, encode_basestring, None, ":", ",", False, False, False)
-            text = "".join(pieces_of(value, 0))
+            text, data = value, _write_scalar(value)
         else:
-            _check_depth(value)
-            text = _encoder.encode(value)
-        return text.encode() if text.isascii() else _with_escapes(text, _LINE_BREAKS)
+            text = _text_of(value)
+            data = text.encode()
+        return data if text.isascii() else _on_one_line(data, text)
     except UnicodeEncodeError as error:
         raise LocalProtocolError(
             f"The text holds a lone surrogate, {error.object[error.start]!a}, which breaks some hosts. "
@@ -158,4 +177,4 @@ def _whole_as_int(literal: str) -> float:
 
 def echo(value: str | int | None) -> bytes:
     """An id or a token of the peer's, exactly as it came: a lone surrogate stays an escape."""
-    return b"%d" % value if type(value) is int else json.dumps(value).encode()
+    return _write_scalar(value) if type(value) is int else json.dumps(value).encode()

@@ -1,6 +1,8 @@
 """The caps on whatever a peer can grow."""
 
-from attrs import asdict, frozen
+from attrs import asdict
+
+from .frozen import frozen
 
 # The most memory that CPython gives to what each mark stands for: a list, a dict, an item, a member, half a string.
 _MARKS = {b"[": 152, b"{": 192, b",": 56, b":": 96, b'"': 40}
@@ -43,13 +45,13 @@ class Limits:
         size = len(message)
         if size <= _NOT_WORTH_READING:
             return _MOST_PER_BYTE * _NOT_WORTH_READING
-        structure = sum(cost * occurrences(mark, message) for mark, cost in _MARKS.items())
+        structure = sum(cost * _occurrences(mark, message) for mark, cost in _MARKS.items())
         # One wide character makes every character of its string take four bytes, and an escape may be one.
         width = 1 if message.isascii() and b"\\" not in message else 4
         return min(size + width * size + structure, _MOST_PER_BYTE * size) + 1024
 
 
-def occurrences(byte: bytes, data: bytes) -> int:
+def _occurrences(byte: bytes, data: bytes) -> int:
     """As `data.count`, which looks at every byte, and so takes twenty times as long over plain text."""
     return len(data) - len(data.replace(byte, b""))
 

@@ -12,7 +12,7 @@ from .._base import envelope
 from .._base.envelope import Batch, RequestId
 from .._base.errors import RpcError
 from .._base.json import JsonObject
-from .peer import UNDECLARED, Declared, Handshake, declares
+from .peer import Declared, Handshake, declares
 from .served import ServedRevision
 
 NOTHING: JsonObject = MappingProxyType({})
@@ -61,6 +61,32 @@ class Messages(Step):
 class Call:
     """A request as it moves through the engine. A `Request` is the application's view of it."""
 
+    # Known once it has been read.
+    params: JsonObject = NOTHING
+    meta: JsonObject = NOTHING
+    declarations: JsonObject | Handshake = NOTHING  # Its `_meta`, once that has been checked, or the handshake.
+    progress_token: RequestId | None = None
+    observers: Sequence[Callable[[Response | None], None]] = ()
+    surroundings: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
+
+    # Known once it has been resolved.
+    subject: Any = None  # What it names in the published lists. Each class of `Request` has its own kind.
+    handler: Callable[..., Any] | None = None  # What does its work, if no method of the application does.
+    read_arguments: "Callable[[Call], Any] | None" = None  # From `params`, anew for each round.
+    arguments: Any = None
+
+    # Changed by its rounds of questions.
+    rounds = 0
+    answers: JsonObject = NOTHING
+    early_answers: JsonObject = NOTHING
+    request_state: Any = None
+
+    # Changed by the ledger alone.
+    ledger: object = None  # The one that holds it, while it is open.
+    state: State | None = None
+    held_bytes = 0
+    progress_sent = -inf
+
     def __init__(
         self,
         id: RequestId | None,
@@ -78,29 +104,9 @@ class Call:
         self.revision = revision
         self.caller = caller
 
-        # Known once it has been read.
-        self.params = self.meta = NOTHING
-        self.client: Declared | Handshake = UNDECLARED
-        self.progress_token: RequestId | None = None
-        self.observers: Sequence[Callable[[Response | None], None]] = ()
-        self.surroundings: Sequence[Callable[[], AbstractContextManager[Any]]] = ()
-
-        # Known once it has been resolved.
-        self.subject: Any = None  # What it names in the published lists. Each class of `Request` has its own kind.
-        self.handler: Callable[..., Any] | None = None  # What does its work, if no method of the application does.
-        self.read_arguments: Callable[[JsonObject], Any] | None = None  # From `params`, anew for each round.
-        self.arguments: Any = None
-
-        # Changed by its rounds of questions.
-        self.rounds = 0
-        self.answers = self.early_answers = NOTHING
-        self.request_state: Any = None
-
-        # Changed by the ledger alone.
-        self.ledger: object = None  # The one that holds it, while it is open.
-        self.state: State | None = None
-        self.held_bytes = 0
-        self.progress_sent = -inf
+    @property
+    def client(self) -> Declared | Handshake:
+        return self.declarations if isinstance(self.declarations, Handshake) else Declared(self.declarations)
 
     def declares(self, extension_id: str) -> bool:
         return declares(self.client, extension_id)
@@ -109,19 +115,18 @@ class Call:
         """Read again, since a work method may have changed what it was given."""
         return json.loads(self.source).get("params") or {}
 
-    def take_arguments(self, read: Callable[[JsonObject], Any]) -> None:
+    def take_arguments(self, read: "Callable[[Call], Any]") -> None:
         self.read_arguments = read
-        self.arguments = read(self.params)
+        self.arguments = read(self)
 
     def succeed(
         self, members: JsonObject, encoded: bytes = b"", kind: str = "complete", outcome: OutcomeKind = "result"
     ) -> Response:
         """A result of these members, and of those that are `encoded` already."""
+        stamp = self.revision.stamp
         if kind != "complete" or "_meta" in members:
-            members = self.revision.stamped(members, kind)
-        elif stamp := self.revision.stamp:
-            encoded = b"%b,%b" % (stamp, encoded) if encoded else stamp
-        return Response(envelope.success(self.id, encoded, members), outcome)  # type: ignore[arg-type]
+            members, stamp = self.revision.stamped(members, kind), b""
+        return Response(envelope.success(self.id, encoded, members, stamp), outcome)  # type: ignore[arg-type]
 
     def refuse(self, error: RpcError) -> Response:
         error = self.revision.error(error)

@@ -14,7 +14,7 @@ from .connection import Connection
 from .events import Request, request_for
 from .listening import Listen
 from .methods import DEPEND_ON_LISTS, METHODS, shake_hands
-from .peer import declared_in
+from .peer import check_declarations
 from .served import ServedRevision
 
 
@@ -63,7 +63,7 @@ def decide(connection: Connection, call: Call, lists: Application | None) -> Ste
         decided: Request | Step
         if call.id is None or call.method in connection.served.methods:
             decided = resolve.extension_method(connection, call)
-        elif call.method not in METHODS or call.method in column.lacks_methods:
+        elif (method := METHODS.get(call.method)) is None or call.method in column.lacks_methods:
             why = f"Method not found in revision {column.name}: {quoted(call.method)}"
             raise RpcError(ErrorCode.METHOD_NOT_FOUND, why)
         elif lists is None and call.method in DEPEND_ON_LISTS:
@@ -71,13 +71,13 @@ def decide(connection: Connection, call: Call, lists: Application | None) -> Ste
             decided = request_for(call, ListsRequest)
         else:
             call.handler = None
-            decided = METHODS[call.method](connection, call, lists or connection.server.application)
-        if isinstance(decided, Step):
+            decided = method(connection, call, lists or connection.server.application)
+        if not isinstance(decided, Request):
             return decided
-        ledger.open(decided)
+        ledger.open(call, decided)
     except BaseException as error:
         return _refusal(call, error)
-    if not isinstance(decided, Listen):
+    if type(decided) is not Listen:
         return None
     if decided.honoured and not connection.input_has_ended:
         return decided.acknowledgement
@@ -96,12 +96,13 @@ def _refusal(call: Call, error: BaseException) -> Response:
 def _admit(connection: Connection, call: Call, message: JsonObject) -> None:
     call.params = params = optional(message, "params", dict) or {}
     call.meta = meta = optional(params, "_meta", dict) or {}
-    call.revision = _choose_revision(connection, call)
-    column, limits = call.revision.column, connection.server.limits
+    call.revision = revision = _choose_revision(connection, call)
+    column = revision.column
     if not column.stateless:
-        call.client = connection.handshake
+        call.declarations = connection.handshake
     elif call.id is not None or CAPABILITIES in meta:  # A notification need not describe its client.
-        call.client = declared_in(meta)
+        check_declarations(meta)
+        call.declarations = meta
     if call.key in connection.ledger.requests:
         why = "Invalid request: its 'id' belongs to a request that is still in flight"
         raise RpcError(ErrorCode.INVALID_REQUEST, why)
@@ -110,6 +111,7 @@ def _admit(connection: Connection, call: Call, message: JsonObject) -> None:
     if connection.screen is not None:
         connection.screen(column.name, call.method, params)
     if (token := meta.get("progressToken")) is not None:
+        limits = connection.server.limits
         call.progress_token = as_id(token, limits)
         if call.progress_token is None:
             longest = f"within the limit of {limits.id_length} characters"

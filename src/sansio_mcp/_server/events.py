@@ -11,8 +11,6 @@ from .._values.results import InputRequired
 from .._wire.meta import LOG_LEVELS, LogLevel
 from .._wire.revisions import Feature
 from .call import Call, Messages, Response, State, Step
-from .peer import Declared, Handshake
-from .served import ServedRevision
 
 _R = TypeVar("_R", bound="Request")
 _CANCELLED = State.CANCELLED
@@ -73,16 +71,15 @@ class Request:
         self,
         id: RequestId,
         meta: JsonObject,
-        dialect: ServedRevision,
-        terms: Declared | Handshake,
+        dialect: object,
+        terms: object,
         caller: str | None,
         source: Call,
     ) -> None:
+        # The signature is that of the first release. `source` holds all that `dialect` and `terms` once did.
         self.id = id
         self.meta = meta
         self.caller = caller
-        self._revision = dialect
-        self._client = terms
         self._call = source
         self._take_subject(source.subject)
 
@@ -116,17 +113,17 @@ class Request:
     @property
     def revision(self) -> str:
         """The revision that it is served in."""
-        return self._revision.column.name
+        return self._call.revision.column.name
 
     @property
     def client_capabilities(self) -> JsonObject:
         """What the client declared, as the wire spells it."""
-        return self._client.capabilities or {}
+        return self._call.client.capabilities or {}
 
     @property
     def client_info(self) -> JsonObject | None:
         """How the client introduced itself, if it did. It is not verified."""
-        return self._client.info
+        return self._call.client.info
 
     @property
     def cancelled(self) -> bool:
@@ -181,7 +178,7 @@ class Request:
 
         if not isinstance(result, ExtensionResult):
             return self._complete_foreign(result)
-        if result.kind not in self._revision.settings.results:
+        if result.kind not in self._call.revision.settings.results:
             raise LocalProtocolError(f"The server has no Extension with {result.kind!r} among its results. Add one.")
         return self._call.succeed(result.members, kind=result.kind)
 
@@ -212,7 +209,7 @@ class Request:
         params: dict[str, Any] = {"progress": done}
         if total is not None:
             params["total"] = total
-        if message is not None and Feature.PROGRESS_MESSAGE not in self._revision.column.lacks:
+        if message is not None and Feature.PROGRESS_MESSAGE not in self._call.revision.column.lacks:
             params["message"] = message
         encoded = envelope.prepend(b'"progressToken":' + echo(token), encode(params))
         return Notification(self, envelope.notification("notifications/progress", encoded), done)
@@ -234,7 +231,7 @@ class Request:
         return Notification(self, envelope.notification(method, encode(params)), None)
 
     def _log_level(self) -> str | None:
-        return self._client.log_level if "logging" in self._revision.settings.capabilities else None
+        return self._call.client.log_level if "logging" in self._call.revision.settings.capabilities else None
 
 
 def _is_number(value: object) -> bool:
@@ -266,16 +263,16 @@ Event = Reply | Request | RequestCancelled | EndOfInput
 
 
 def request_for(call: Call, kind: type[_R]) -> _R:
-    return kind(call.id, call.meta, call.revision, call.client, call.caller, call)  # type: ignore[arg-type]
+    return kind(call.id, call.meta, call.revision, call.declarations, call.caller, call)  # type: ignore[arg-type]
 
 
 def call_of(request: Request) -> Call:
-    return request._call
+    return request._call  # noqa: SLF001 - Public class, but this part is for the package alone.
 
 
 def step_of(reply: Reply) -> Step:
-    return reply._step
+    return reply._step  # noqa: SLF001 - Public class, but this part is for the package alone.
 
 
 def message_of(notification: Notification) -> bytes | None:
-    return notification._message
+    return notification._message  # noqa: SLF001 - Public class, but this part is for the package alone.

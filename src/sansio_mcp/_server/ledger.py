@@ -66,9 +66,8 @@ class Ledger:
     def in_flight(self) -> int:
         return len(self.requests) - len(self.asking) - len(self.listens)
 
-    def open(self, request: Request) -> None:
+    def open(self, call: Call, request: Request) -> None:
         """Takes on a request, or its next form once `lists` has run. RpcError if there is no room for a new one."""
-        call = call_of(request)
         if call.state is None:
             limit = self._limits.in_flight
             if len(self.requests) >= limit and self.in_flight >= limit and type(request) is not Listen:

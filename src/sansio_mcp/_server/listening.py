@@ -31,7 +31,7 @@ class Listen(Request):
         return envelope.notification(method, envelope.prepend(self._meta(params.get("_meta", {})), encode(members)))
 
     def result(self) -> Response:
-        meta = self._meta({SERVER_INFO: self._revision.server_info})
+        meta = self._meta({SERVER_INFO: self._call.revision.server_info})
         return Response(envelope.success(self.id, meta, {"resultType": "complete"}))
 
     def hears(self, notice: Notice) -> bool:

@@ -21,18 +21,18 @@ class Listing(tuple[_T, ...]):
     """A `Catalog` keeps its listings, and with them their index and their encodings."""
 
     kind: type[_T]
-    positions: dict[str, int]
-
-    def find(self, key: str) -> _T | None:
-        position = self.positions.get(key)
-        return None if position is None else self[position]
+    by_key: dict[str, _T]
 
     @cached_property
     def by_canonical_uri(self) -> dict[str, list[_T]]:
         found: dict[str, list[_T]] = {}
-        for uri, position in self.positions.items():
-            found.setdefault(canonical(uri), []).append(self[position])
+        for uri, item in self.by_key.items():
+            found.setdefault(canonical(uri), []).append(item)
         return found
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {key: position for position, key in enumerate(self.by_key)}
 
     @cached_property
     def _encoded(self) -> dict[Column, list[bytes]]:
@@ -43,13 +43,13 @@ class Listing(tuple[_T, ...]):
         start = 0 if cursor is None else self._position(cursor, size)
         end = len(self) if size is None else start + size
         if revision not in self._encoded:
-            self._encoded[revision] = [self._encode(key, revision) for key in self.positions]
+            self._encoded[revision] = [self._encode(key, revision) for key in self.by_key]
         items = b"[%b]" % b",".join(self._encoded[revision][start:end])
         return items, self._cursor(end) if end < len(self) else None
 
     def _encode(self, key: str, revision: Column) -> bytes:
         try:
-            return encode(write(self.find(key), revision))
+            return encode(write(self.by_key[key], revision))
         except LocalProtocolError as error:
             raise LocalProtocolError(f"{self.kind.__name__} {key!r} cannot be listed. {error}") from error
 
@@ -60,7 +60,7 @@ class Listing(tuple[_T, ...]):
 
     def _position(self, cursor: str, size: int | None) -> int:
         try:
-            position = self.positions[a2b_base64(cursor).decode().partition(" ")[2]]
+            position = self._positions[a2b_base64(cursor).decode().partition(" ")[2]]
             if size is not None and cursor == self._cursor(position):
                 return position
         except (ValueError, KeyError):
@@ -73,11 +73,12 @@ def listing(items: Iterable[Any], kind: type[_T]) -> Listing[_T]:
     if type(items) is Listing and items.kind is kind:
         return items
     made: Listing[_T] = Listing(items)
-    made.kind, made.positions = kind, {}
-    for position, item in enumerate(made):
+    made.kind, made.by_key = kind, {}
+    for item in made:
         if not isinstance(item, kind):
             raise TypeError(f"A list of {kind.__name__} values holds {item!r}.")
         key = getattr(item, _KEYS[kind])
-        if made.positions.setdefault(key, position) != position:
+        if key in made.by_key:
             raise ValueError(f"{kind.__name__} {key!r} is listed twice. Give each its own {_KEYS[kind]}.")
+        made.by_key[key] = item
     return made

@@ -16,7 +16,7 @@ from .connection import Connection
 from .events import Request, request_for
 from .listening import Listen
 from .listing import listing
-from .peer import UNDECLARED, check_client_info, read_log_level
+from .peer import check_client_info, read_log_level
 from .subscriptions import Subscriptions
 
 Decide = Callable[[Connection, Call, Application], Request | Step]
@@ -70,7 +70,7 @@ def shake_hands(connection: Connection, call: Call) -> None:
     _check_size(connection, call)
     asked = served.revisions.get(required(call.params, "protocolVersion", str))
     required(call.params, "capabilities", dict)
-    check_client_info(required(call.params, "clientInfo", dict), "clientInfo")
+    check_client_info(call.params.get("clientInfo"), "clientInfo")
     chosen = served.newest_with_handshake if asked is None or asked.column.stateless else asked
     assert chosen  # Or `initialize` would be no method.
     call.subject = chosen
@@ -172,7 +172,7 @@ def _listen(connection: Connection, call: Call, lists: Application) -> Request:
         if asked := wanted.get(topic):
             honoured[topic] = asked is True or _strings(wanted, topic)
     call.subject = honoured, subscriptions
-    call.params, call.meta, call.client = NOTHING, NOTHING, UNDECLARED  # Parsed JSON is large, and this may last days.
+    call.params = call.meta = call.declarations = NOTHING  # Parsed JSON is large, and this may last days.
     return request_for(call, Listen)
 
 

@@ -9,8 +9,7 @@ from typing import Any
 from .._base.envelope import RequestId
 from .._base.errors import RpcError, contain, quoted
 from .._base.json import JsonObject
-from .call import Call, OutcomeKind, Response
-from .peer import UNDECLARED
+from .call import NOTHING, Call, OutcomeKind, Response
 
 
 class Received:
@@ -67,7 +66,7 @@ Observer = Callable[[Received], Callable[[Outcome], object] | None]
 class _Received(Received):
     def __init__(self, call: Call) -> None:
         self.id, self.method, self.params, self.caller = call.id, call.method, call.params, call.caller
-        self.revision = None if call.client is UNDECLARED else call.revision.column.name
+        self.revision = None if call.declarations is NOTHING else call.revision.column.name
         self._call = call
 
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .._base.envelope import optional, required
+from .._base.envelope import mistyped, required
 from .._base.errors import invalid_params, quoted
 from .._base.json import JsonObject
 from .._wire.meta import CAPABILITIES, CLIENT_INFO, LOG_LEVEL, LOG_LEVELS
@@ -11,28 +11,26 @@ from .subscriptions import Subscriptions
 
 
 class Declared:
-    """What a client declared in one request, and the least severe log message that it wants."""
+    """What a client declared in one request's `_meta`, and the least severe log message that it wants."""
 
-    __slots__ = ("capabilities", "info", "log_level")
-
-    def __init__(self, capabilities: JsonObject | None, info: JsonObject | None, log_level: str | None) -> None:
-        self.capabilities = capabilities
-        self.info = info
-        self.log_level = log_level
+    def __init__(self, meta: JsonObject) -> None:
+        self.capabilities: JsonObject | None = meta.get(CAPABILITIES)
+        self.info: JsonObject | None = meta.get(CLIENT_INFO)
+        self.log_level: str | None = meta.get(LOG_LEVEL)
 
 
-UNDECLARED = Declared(None, None, None)
+def check_declarations(meta: JsonObject) -> None:
+    if type(capabilities := meta.get(CAPABILITIES)) is not dict:
+        raise mistyped(capabilities, f"_meta.{CAPABILITIES}", dict)
+    if (info := meta.get(CLIENT_INFO)) is not None:
+        check_client_info(info, CLIENT_INFO, "_meta.")
+    if meta.get(LOG_LEVEL) is not None:
+        read_log_level(meta, LOG_LEVEL, "_meta.")
 
 
-def declared_in(meta: JsonObject) -> Declared:
-    capabilities = required(meta, CAPABILITIES, dict, "_meta.")
-    if (info := optional(meta, CLIENT_INFO, dict, "_meta.")) is not None:
-        check_client_info(info, CLIENT_INFO)
-    log_level = None if meta.get(LOG_LEVEL) is None else read_log_level(meta, LOG_LEVEL, "_meta.")
-    return Declared(capabilities, info, log_level)
-
-
-def check_client_info(info: JsonObject, member: str) -> None:
+def check_client_info(info: object, member: str, within: str = "") -> None:
+    if type(info) is not dict:
+        raise mistyped(info, within + member, dict)
     if type(info.get("name")) is not str or type(info.get("version")) is not str:
         raise invalid_params(f"'{member}' must have the strings 'name' and 'version'")
 
@@ -101,4 +99,4 @@ class Peer:
 
 
 def handshake_of(peer: Peer) -> Handshake:
-    return peer._handshake
+    return peer._handshake  # noqa: SLF001 - Public class, but this part is for the package alone.

@@ -72,7 +72,7 @@ class CallTool(_Named):
 
     def _complete(self, result: ToolResult) -> Step:
         try:
-            encoded, members = tool_result(result, self._revision.column, self._check_output)
+            encoded, members = tool_result(result, self._call.revision.column, self._check_output)
         except ValueError as problem:
             raise LocalProtocolError(
                 f"The result of tool {self.name!r} breaks its output schema: {problem}. "
@@ -106,8 +106,8 @@ class ReadResource(Request):
 
     def _complete(self, result: ResourceResult) -> Step:
         # Caching, "Cache Key": what depends on a client's answers must not be cached.
-        hints = self._revision.cache_hints(0 if self._call.rounds else result.ttl_ms, result.cache_scope)
-        return self._call.succeed(write(result, self._revision.column) | hints)
+        hints = self._call.revision.cache_hints(0 if self._call.rounds else result.ttl_ms, result.cache_scope)
+        return self._call.succeed(write(result, self._call.revision.column) | hints)
 
 
 class GetPrompt(_Named):
@@ -132,7 +132,7 @@ class GetPrompt(_Named):
         return self._renamed(name)
 
     def _complete(self, result: PromptResult) -> Step:
-        return self._call.succeed(write(result, self._revision.column))
+        return self._call.succeed(write(result, self._call.revision.column))
 
 
 class GetCompletions(Request):
@@ -162,7 +162,7 @@ class GetCompletions(Request):
         if len(result.values) > _MOST_COMPLETIONS:
             total = result.total or (None if result.has_more else len(result.values))
             result = attrs.evolve(result, values=result.values[:_MOST_COMPLETIONS], total=total, has_more=True)
-        return self._call.succeed({"completion": write(result, self._revision.column)})
+        return self._call.succeed({"completion": write(result, self._call.revision.column)})
 
 
 class ExtensionRequest(Request):
@@ -180,7 +180,7 @@ class ExtensionRequest(Request):
     def _complete_foreign(self, result: Any) -> Step:
         if not attrs.has(type(result)) or isinstance(result, InputRequired):
             raise LocalProtocolError(f"{self!r} takes a dict or an attrs value, not {type(result).__name__}.")
-        return self._complete(write(result, self._revision.column))
+        return self._complete(write(result, self._call.revision.column))
 
 
 class ClientNotification(ExtensionRequest):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._base.envelope import optional, required
@@ -22,16 +22,15 @@ from .subscriptions import Identify
 
 
 def call_tool(connection: Connection, call: Call, lists: Application) -> Request | Step:
-    name = required(call.params, "name", str)
-    arguments = optional(call.params, "arguments", dict) or {}
-    if (tool := listing(lists.tools(), Tool).find(name)) is None:
+    params, server = call.params, connection.server
+    name = required(params, "name", str)
+    arguments = optional(params, "arguments", dict) or {}
+    if (tool := listing(lists.tools(), Tool).by_key.get(name)) is None:
         raise invalid_params(f"'name' is no tool of this server: {quoted(name)}")
     if connection.screen_tool is not None:
         connection.screen_tool(tool, arguments)
-    server = connection.server
-    prepare = server.application.prepare_arguments
-    call.arguments = prepare(tool, arguments)
-    call.read_arguments = lambda params: prepare(tool, params.get("arguments") or {})
+    call.arguments = server.application.prepare_arguments(tool, arguments)
+    call.read_arguments = _tool_arguments
     try:
         check = check_for(server.validator, tool.input_schema)
         # Both now, so that a broken schema fails before any work.
@@ -47,6 +46,11 @@ def call_tool(connection: Connection, call: Call, lists: Application) -> Request
         refusal = ToolError(f"Invalid arguments for tool {name!r}: {excerpt(problem, 2000)}")
         return step_of(request_for(call, CallTool).fail(refusal))
     return _with_answers(call, CallTool)
+
+
+def _tool_arguments(call: Call) -> JsonObject:
+    tool, _ = call.subject
+    return call.revision.settings.application.prepare_arguments(tool, call.params.get("arguments") or {})
 
 
 def read_resource(connection: Connection, call: Call, lists: Application) -> Request | Step:
@@ -84,7 +88,7 @@ class Resources:
         self._longest = longest_uri
 
     def find(self, uri: str, member: str = "uri") -> Found | None:
-        if self._fixed.find(uri):
+        if uri in self._fixed.by_key:
             return Found(uri, None, NOTHING)
         if len(uri) > self._longest or len(tidy_uri := tidy(uri)) > self._longest:
             raise invalid_params(f"'{member}' is over the limit of {self._longest} characters in a URI")
@@ -105,7 +109,7 @@ class Resources:
 
 
 def get_prompt(connection: Connection, call: Call, lists: Application) -> Request | Step:
-    call.take_arguments(partial(_strings, within=""))
+    call.take_arguments(lambda call: _strings(call.params, ""))
     prompt = _find_prompt(lists, call.params, "")
     for argument in prompt.arguments:
         if argument.required and argument.name not in call.arguments:
@@ -125,7 +129,7 @@ def get_completions(call: Call, lists: Application) -> Request:
             names = tuple(each.name for each in target.arguments)
         case "ref/resource":
             uri = required(ref, "uri", str, "ref.")
-            if (target := listing(lists.resource_templates(), ResourceTemplate).find(uri)) is None:
+            if (target := listing(lists.resource_templates(), ResourceTemplate).by_key.get(uri)) is None:
                 raise invalid_params(f"'ref.uri' is no template of this server: {quoted(uri)}")
             names = target.variables
         case _:
@@ -141,13 +145,13 @@ def extension_method(connection: Connection, call: Call) -> Request | Step:
     method = (served.notifications if call.id is None else served.methods)[call.method]
     call.handler = method.handler
     kind: Any = method.params
-    call.take_arguments(dict if kind is None else lambda params: read(dict(params), kind, "params"))
+    call.take_arguments(lambda call: dict(call.params) if kind is None else read(dict(call.params), kind, "params"))
     return request_for(call, ClientNotification) if call.id is None else _with_answers(call, ExtensionRequest)
 
 
 def _find_prompt(lists: Application, members: JsonObject, within: str) -> Prompt:
     name = required(members, "name", str, within)
-    if (prompt := listing(lists.prompts(), Prompt).find(name)) is None:
+    if (prompt := listing(lists.prompts(), Prompt).by_key.get(name)) is None:
         raise invalid_params(f"'{within}name' is no prompt of this server: {quoted(name)}")
     return prompt
 

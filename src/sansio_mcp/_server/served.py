@@ -1,21 +1,16 @@
 """What follows from a server's settings, worked out once: for all its revisions, and for each."""
 
-from collections.abc import Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import RpcError
 from .._base.json import JsonObject, encode
-from .._base.limits import Limits
-from .._values.descriptions import ServerInfo
 from .._wire.codec import write
 from .._wire.meta import SERVER_INFO
 from .._wire.revisions import COLUMNS, Column, Feature
-from .._wire.schemas import Validator
 
 if TYPE_CHECKING:
     from .._values.extensions import Extension, Method
-    from .sealing import Sealer
+    from .server import Server
 
 # The names that MCP itself uses, and no extension may take.
 RESERVED = {
@@ -33,28 +28,20 @@ RESERVED = {
 class Served:
     """The settings that requests depend on, with the extensions indexed by name."""
 
-    def __init__(
-        self,
-        info: ServerInfo,
-        revisions: Iterable[str],
-        capabilities: JsonObject,
-        limits: Limits,
-        validator: Validator,
-        sealer: "Sealer | None",
-        extensions: "Iterable[Extension]",
-    ) -> None:
-        self.info = info
-        self.capabilities = dict(capabilities)
-        self.limits = limits
-        self.validator = validator
-        self.sealer = sealer
+    def __init__(self, server: "Server") -> None:
+        self.info = server.info
+        self.application = server.application
+        self.capabilities = dict(server.capabilities)
+        self.limits = server.limits
+        self.validator = server.validator
+        self.sealer = server.sealer
         self.methods: dict[str, Method] = {}
         self.notifications: dict[str, Method] = {}
         self.results: dict[str, Extension] = {}
         self.topics: dict[str, Extension] = {}
-        for extension in extensions:
+        for extension in server.extensions:
             self._add(extension)
-        self.revisions = {name: ServedRevision(self, COLUMNS[name]) for name in revisions}
+        self.revisions = {name: ServedRevision(self, COLUMNS[name]) for name in server.revisions}
         newest_first = [*reversed(self.revisions.values())]
         self.newest = newest_first[0]
         self.newest_with_handshake = next((each for each in newest_first if not each.column.stateless), None)
@@ -87,15 +74,9 @@ class ServedRevision:
     def __init__(self, settings: Served, column: Column) -> None:
         self.settings = settings
         self.column = column
-
-    @cached_property
-    def server_info(self) -> dict[str, Any]:
-        return write(self.settings.info, self.column)
-
-    @cached_property
-    def stamp(self) -> bytes:
-        """What the revision adds to a complete result that has no `_meta` of its own, encoded."""
-        return encode(self.stamped({}, "complete"))[1:-1]
+        self.server_info = write(settings.info, column)
+        # What the revision adds to a complete result that has no `_meta` of its own, encoded.
+        self.stamp = encode(self.stamped({}, "complete"))[1:-1]
 
     def stamped(self, members: JsonObject, kind: str) -> JsonObject:
         if self.column.stateless:

@@ -100,14 +100,7 @@ class Server:
     """Each is called with the `Received` for every request, and may return a function to call with its `Outcome`."""
 
     _served: Served = field(init=False, repr=False)
-
-    @_served.default
-    def _work_out(self) -> Served:
-        if not all(hasattr(each, "methods") for each in self.extensions):
-            raise TypeError(f"extensions takes a list of Extension(id, methods=[...]), not {self.extensions!r}.")
-        return Served(
-            self.info, self.revisions, self.capabilities, self.limits, self.validator, self.sealer, self.extensions
-        )
+    _work: work.Work = field(init=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.info, ServerInfo) or not isinstance(self.application, Application):
@@ -119,13 +112,17 @@ class Server:
             raise TypeError(f"ttl_ms must be a whole number of milliseconds, not {self.ttl_ms!r}.")
         if not isinstance(self.instructions, str | None):
             raise TypeError(f"instructions must be a string, not {self.instructions!r}.")
+        if not all(hasattr(each, "methods") for each in self.extensions):
+            raise TypeError(f"extensions takes a list of Extension(id, methods=[...]), not {self.extensions!r}.")
+        object.__setattr__(self, "_served", Served(self))  # As attrs advises for a frozen class.
+        object.__setattr__(self, "_work", work.Work(self.application, self.scope))
 
     def handle(self, request: Request, emit: Emit, context: Any = None) -> Reply:
         """Runs the application for one request, on this thread, passing its notifications to `emit`.
 
         Whatever the application raises becomes the reply, except an order to stop, such as `KeyboardInterrupt`.
         """
-        return work.Work(self.application, self.scope, request, emit, context).run()
+        return self._work.run(request, emit, context)
 
     async def handle_async(
         self, request: Request, emit: Emit, context: Any = None, *, to_thread: work.ToThread | None = None
@@ -134,7 +131,7 @@ class Server:
 
         Without `to_thread` it runs on the loop. A `BaseException` such as a cancellation passes through.
         """
-        return await work.Work(self.application, self.scope, request, emit, context).run_async(to_thread)
+        return await self._work.run_async(request, emit, context, to_thread)
 
     def needs_event_loop(self) -> bool:
         """Whether any of its work, or its scope, is async, so that `handle` cannot serve it."""
@@ -146,8 +143,8 @@ class Server:
 
     def find_tool(self, name: str) -> Tool | None:
         """The tool that the application publishes under this name now. It does not call `lists`."""
-        return listing(self.application.tools(), Tool).find(name)
+        return listing(self.application.tools(), Tool).by_key.get(name)
 
 
 def served_by(server: Server) -> Served:
-    return server._served
+    return server._served  # noqa: SLF001 - Public class, but this part is for the package alone.

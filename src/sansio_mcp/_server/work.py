@@ -4,14 +4,15 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, ExitStack
-from inspect import isasyncgenfunction, isawaitable, iscoroutinefunction, unwrap
-from types import CoroutineType
+from functools import partial
+from inspect import CO_COROUTINE, isasyncgenfunction, isawaitable, iscoroutinefunction, unwrap
+from types import CoroutineType, FunctionType
 from typing import Any
 
 from .._base.errors import ErrorCode, LocalProtocolError, RpcError, ToolError, contain
 from .._values.results import InputRequired
 from .application import Application, Emit, Reporter
-from .call import Response
+from .call import Call, Response
 from .events import Reply, Request, call_of, step_of
 from .requests import WORK_METHODS
 
@@ -28,6 +29,8 @@ class _ErrorResult(ToolError):
 
 
 def is_async(function: object) -> bool:
+    if type(plain := getattr(function, "__func__", function)) is FunctionType and not vars(plain):
+        return bool(plain.__code__.co_flags & CO_COROUTINE)  # A `def` or a method with no marks needs no unwrapping.
     return iscoroutinefunction(function) or (callable(function) and iscoroutinefunction(type(function).__call__))
 
 
@@ -37,70 +40,59 @@ def is_async_scope(scope: Scope | None) -> bool:
 
 
 class Work:
-    """One request's work. Each run of it gives a `Reply`, or None if the next round can start at once."""
+    """Runs one server's work. Each run of a request gives a `Reply`, or None if its next round can start at once."""
 
-    __slots__ = ("_application", "_call", "_context", "_process", "_reporter", "_request", "_scope")
-
-    def __init__(
-        self, application: Application, scope: Scope | None, request: Request, emit: Emit, context: Any
-    ) -> None:
-        if not isinstance(request, Request):
-            raise LocalProtocolError(f"The server handles a Request, not {request!r}. A Reply goes to Protocol.send().")
+    def __init__(self, application: Application, scope: Scope | None) -> None:
         self._application = application
         self._scope = scope
-        self._request = request
-        self._call = call_of(request)
-        self._reporter = Reporter(request, emit)
-        self._context = context
-        self._process = os.getpid()
 
-    def run(self) -> Reply:
+    def run(self, request: Request, emit: Emit, context: Any) -> Reply:
+        if not isinstance(request, Request):
+            raise _not_a_request(request)
+        call, process = call_of(request), os.getpid()
         try:
-            if not self._call.surroundings:
-                return self._run_here() or self.run()
-            with self._surroundings():
-                reply = self._run_here()
+            if not call.surroundings:
+                reply = self._run_here(request, emit, context)
+            else:
+                with _surroundings(call):
+                    reply = self._run_here(request, emit, context)
         except BaseException as error:  # SystemExit too: a tool that parses a command line may raise it.
-            if _is_order_to_stop(error, self._request):
+            if _is_order_to_stop(error, request) or os.getpid() != process:  # After a fork, only the parent serves.
                 raise
-            return self._failed(error)
-        return reply or self.run()
+            return failed(request, error)
+        return reply or self.run(request, emit, context)
 
-    async def run_async(self, to_thread: ToThread | None) -> Reply:
+    async def run_async(self, request: Request, emit: Emit, context: Any, to_thread: ToThread | None) -> Reply:
+        if not isinstance(request, Request):
+            raise _not_a_request(request)
+        call, process = call_of(request), os.getpid()
         try:
-            run = self._run_in_thread(to_thread) if to_thread and self._blocks() else self._run_on_loop()
-            if not self._call.surroundings:
+            if to_thread and (not is_async(call.handler) if call.handler else self._application.blocks(request)):
+                run = self._run_in_thread(request, emit, context, to_thread)
+            else:
+                run = self._run_on_loop(request, emit, context)
+            if not call.surroundings:
                 reply = await run
             else:
-                with self._surroundings():
+                with _surroundings(call):
                     reply = await run
         except (Exception, SystemExit) as error:  # Any other may be an event loop's way to cancel.
-            return self._failed(error)
-        return reply or await self.run_async(to_thread)
+            if os.getpid() != process:
+                raise
+            return failed(request, error)
+        return reply or await self.run_async(request, emit, context, to_thread)
 
-    def _surroundings(self) -> ExitStack:
-        with ExitStack() as stack:
-            for make in self._call.surroundings:
-                manager = make()
-                manager.__enter__()
-                stack.push(_without_swallowing(manager))
-            return stack.pop_all()
-
-    def _blocks(self) -> bool:
-        handler = self._call.handler
-        return self._application.blocks(self._request) if handler is None else not is_async(handler)
-
-    def _call_method(self, context: Any) -> Any:
-        method = self._call.handler or getattr(self._application, WORK_METHODS[type(self._request)])
-        return method(self._request, self._reporter, context)
+    def _call_method(self, request: Request, emit: Emit, context: Any) -> Any:
+        method = call_of(request).handler or getattr(self._application, WORK_METHODS[type(request)])
+        return method(request, Reporter(request, emit), context)
 
     # Three places to run it: this thread, the event loop, and a worker thread.
 
-    def _run_here(self, manager: Any = None) -> Reply | None:
+    def _run_here(self, request: Request, emit: Emit, context: Any, manager: Any = None) -> Reply | None:
         if self._scope is None:
-            return self._reply(self._call_method(self._context))
+            return _reply(request, self._call_method(request, emit, context))
         if manager is None:
-            manager = self._scope(self._request, self._context)
+            manager = self._scope(request, context)
         if not hasattr(manager, "__enter__"):
             raise LocalProtocolError(
                 f"The scope returned {manager!r}. It must return a context manager, and only async adapters "
@@ -108,86 +100,101 @@ class Work:
             )
         with manager as context:
             try:
-                return self._settle(self._call_method(context))
+                return _settle(request, self._call_method(request, emit, context))
             except BaseException as error:
                 failure = error
                 raise
         raise failure  # The scope swallowed it, but there is still no result.
 
-    async def _run_on_loop(self) -> Reply | None:
+    async def _run_on_loop(self, request: Request, emit: Emit, context: Any) -> Reply | None:
         if self._scope is None:
-            result = self._call_method(self._context)
-            return self._reply(await result if isawaitable(result) else result)
-        async with _Entered(self._scope(self._request, self._context)) as entered:
-            result = self._call_method(entered.context)
-            return self._settle(await result if isawaitable(result) else result)
+            result = self._call_method(request, emit, context)
+            return _reply(request, await result if isawaitable(result) else result)
+        async with _Entered(self._scope(request, context)) as entered:
+            result = self._call_method(request, emit, entered.context)
+            return _settle(request, await result if isawaitable(result) else result)
 
-    async def _run_in_thread(self, to_thread: ToThread) -> Reply | None:
+    async def _run_in_thread(self, request: Request, emit: Emit, context: Any, to_thread: ToThread) -> Reply | None:
         scope = self._scope
 
         def whole_run() -> Any:
             """A plain scope is made here too: what it opens may belong to the thread that opened it."""
-            manager = None if scope is None else scope(self._request, self._context)
-            return manager if hasattr(manager, "__aenter__") else self._run_here(manager)
+            manager = None if scope is None else scope(request, context)
+            return manager if hasattr(manager, "__aenter__") else self._run_here(request, emit, context, manager)
 
-        made = scope(self._request, self._context) if scope and is_async_scope(scope) else await to_thread(whole_run)
+        made = scope(request, context) if scope and is_async_scope(scope) else await to_thread(whole_run)
         if made is None or isinstance(made, Reply):
             return made
         async with _Entered(made) as entered:
-            return self._settle(await self._method_in_thread(entered, to_thread))
+            method = partial(self._call_method, request, emit, entered.context)
+            return _settle(request, await _method_in_thread(method, request, entered, to_thread))
 
-    async def _method_in_thread(self, entered: "_Entered", to_thread: ToThread) -> Any:
-        from concurrent.futures import Future
 
-        running: Future[None] = Future()
+async def _method_in_thread(
+    method: Callable[[], Any], request: Request, entered: "_Entered", to_thread: ToThread
+) -> Any:
+    from concurrent.futures import Future
 
-        def method_alone() -> Any:
-            if running.set_running_or_notify_cancel():
-                try:
-                    return self._call_method(entered.context)
-                finally:
-                    running.set_result(None)
+    running: Future[None] = Future()
 
-        try:
-            return await to_thread(method_alone)
-        finally:
-            if not running.cancel() and not running.done():
-                # `to_thread` was cancelled, and the method runs on. If this wait is cut short too, the
-                # scope is never left, which is safer than leaving it under the method's feet.
-                try:
-                    await to_thread(running.result)
-                except BaseException as error:
-                    entered.may_leave = False
-                    contain(error, f"waiting for the thread of {self._request!r}, so its async scope was not left")
-                    raise
+    def method_alone() -> Any:
+        if running.set_running_or_notify_cancel():
+            try:
+                return method()
+            finally:
+                running.set_result(None)
 
-    # What came of it.
+    try:
+        return await to_thread(method_alone)
+    finally:
+        if not running.cancel() and not running.done():
+            # `to_thread` was cancelled, and the method runs on. If this wait is cut short too, the
+            # scope is never left, which is safer than leaving it under the method's feet.
+            try:
+                await to_thread(running.result)
+            except BaseException as error:
+                entered.may_leave = False
+                contain(error, f"waiting for the thread of {request!r}, so its async scope was not left")
+                raise
 
-    def _reply(self, result: object) -> Reply | None:
-        if isinstance(result, CoroutineType):
-            result.close()
-            name = WORK_METHODS.get(type(self._request), "The handler")
-            raise LocalProtocolError(
-                f"{name}() returned a coroutine where nothing can await it. Use an async adapter or "
-                "Server.handle_async(); if the method is a plain def, make blocks() return False for this request. "
-                "An application that forwards to another should be a Wrapper."
-            )
-        reply = self._request.reply(result)
-        return None if isinstance(result, InputRequired) and step_of(reply).skips_ahead(self._call) else reply
 
-    def _settle(self, result: object) -> Reply | None:
-        """The reply, if the scope may commit. It must not when the client is told of an error, or of nothing."""
-        reply = self._reply(result)
-        if self._request.cancelled:
-            raise RpcError(ErrorCode.INVALID_REQUEST, "The request was cancelled")
-        if reply is not None and isinstance(step := step_of(reply), Response) and step.kind in ("error", "tool_error"):
-            raise step.error or _ErrorResult(reply)
-        return reply
+def _not_a_request(event: object) -> LocalProtocolError:
+    return LocalProtocolError(f"The server handles a Request, not {event!r}. A Reply goes to Protocol.send().")
 
-    def _failed(self, error: BaseException) -> Reply:
-        if os.getpid() != self._process:  # The work forked. Only the parent may go on serving.
-            raise error
-        return failed(self._request, error)
+
+def _surroundings(call: Call) -> ExitStack:
+    with ExitStack() as stack:
+        for make in call.surroundings:
+            manager = make()
+            manager.__enter__()
+            stack.push(_without_swallowing(manager))
+        return stack.pop_all()
+
+
+# What came of it.
+
+
+def _reply(request: Request, result: object) -> Reply | None:
+    if type(result) is CoroutineType:
+        result.close()
+        name = WORK_METHODS.get(type(request), "The handler")
+        raise LocalProtocolError(
+            f"{name}() returned a coroutine where nothing can await it. Use an async adapter or "
+            "Server.handle_async(); if the method is a plain def, make blocks() return False for this request. "
+            "An application that forwards to another should be a Wrapper."
+        )
+    reply = request.reply(result)
+    return None if isinstance(result, InputRequired) and step_of(reply).skips_ahead(call_of(request)) else reply
+
+
+def _settle(request: Request, result: object) -> Reply | None:
+    """The reply, if the scope may commit. It must not when the client is told of an error, or of nothing."""
+    reply = _reply(request, result)
+    if request.cancelled:
+        raise RpcError(ErrorCode.INVALID_REQUEST, "The request was cancelled")
+    if reply is not None and isinstance(step := step_of(reply), Response) and step.kind in ("error", "tool_error"):
+        raise step.error or _ErrorResult(reply)
+    return reply
 
 
 def failed(request: Request, error: BaseException) -> Reply:

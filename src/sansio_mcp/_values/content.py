@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
-from attrs import field, frozen, validators
+from attrs import field, validators
 
+from .._base.frozen import frozen
 from .._base.json import JsonObject
 
 Role = Literal["user", "assistant"]

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from attrs import field, frozen, validators
+from attrs import field, validators
 
+from .._base.frozen import frozen
 from .._base.json import JsonObject
 from .._base.subschemas import header_parameters
 from .content import Annotations, Icon, as_tuple

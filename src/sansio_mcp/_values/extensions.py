@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
-from attrs import field, frozen, validators
+from attrs import field, validators
 
+from .._base.frozen import frozen
 from .._base.json import JsonObject
 from .content import as_tuple
 

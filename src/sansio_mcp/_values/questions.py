@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
-from attrs import field, frozen
+from attrs import field
 
+from .._base.frozen import frozen
 from .._base.json import JsonObject
 from .content import FRACTION, AudioContent, Content, ImageContent, Role, TextContent, as_tuple
 from .descriptions import Tool

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from attrs import field, frozen, validators
+from attrs import field, validators
 
+from .._base.frozen import frozen
 from .._base.json import JsonObject, encode
 from .content import BlobResourceContents, Content, Role, TextContent, TextResourceContents, as_tuple
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn, Union, get_args, get_origin, get_type
 import attrs
 
 from .._base.envelope import JSON_TYPE_NAMES
+from .._base.json import JsonObject
 
 SCALARS = (str, int, float, bool, NoneType)
 
@@ -98,6 +99,12 @@ def is_new_type(annotation: Any) -> bool:
 
 def choices_of(annotation: Any) -> tuple[Any, ...]:
     return get_args(annotation) if is_union(annotation) else (annotation,)
+
+
+def json_types_of(annotation: Any) -> set[type]:
+    """The types whose every value fits this annotation, and is JSON as it stands."""
+    choices = (dict if each == JsonObject else each for each in choices_of(annotation))
+    return {each for each in choices if each in (*SCALARS, dict)}
 
 
 def check_scalar(value: Any, kind: type) -> Any:

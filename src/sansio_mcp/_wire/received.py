@@ -46,7 +46,7 @@ class Received:
 def _received_class(cls: type) -> Any:
     return attrs.make_class(
         cls.__name__,
-        {"remainder": attrs.field(factory=dict, kw_only=True)},
+        {"remainder": attrs.field(factory=dict, kw_only=True, eq=False, repr=False)},
         bases=(Received, cls),
         class_body={"plain_class": cls},
         field_transformer=lambda _, fields: [field.evolve(validator=None) for field in fields],

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._base.errors import LocalProtocolError
-from .._base.json import LONG_TEXT, encode
+from .._base.json import encode
 from .._values.content import TextContent
 from .._values.results import ToolResult, encoded_structure
 from .codec import write
@@ -11,6 +11,7 @@ from .revisions import Column, Feature
 from .schemas import Check, check_encoded
 
 _STRUCTURE = "structuredContent"
+_LONG_TEXT = 4096
 
 
 def tool_result(result: ToolResult, column: Column, check_output: Check | None) -> tuple[bytes, dict[str, Any]]:
@@ -23,7 +24,7 @@ def tool_result(result: ToolResult, column: Column, check_output: Check | None) 
     members = write(result, column)
     pieces = []  # Joined once, since each copy of a megabyte costs as much as to escape it.
     for block in members["content"]:
-        if type(long := block.get("text")) is str and len(long) > LONG_TEXT:
+        if type(long := block.get("text")) is str and len(long) > _LONG_TEXT:
             pieces = _encode_content(members.pop("content"))
             break
     if check_output is not None or _STRUCTURE in members:

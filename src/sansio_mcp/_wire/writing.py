@@ -5,12 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cache, partial
 from types import NoneType
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import attrs
-from cattrs import BaseConverter
-from cattrs.fns import identity
-from cattrs.gen import make_dict_unstructure_fn_from_attrs
 
 from .._base.errors import LocalProtocolError
 from .._values.content import UnknownContent
@@ -19,13 +16,18 @@ from .downgrades import NEAREST
 from .fields import Mismatch, check_choice, check_object, check_scalar, choices_of
 from .revisions import Column, Feature
 
+if TYPE_CHECKING:
+    from cattrs import BaseConverter
+
 Hook = Callable[[Any], Any]
 
-_TAG = attrs.fields(UnknownContent).type.evolve(type=Any)  # To cattrs, a block's class attribute is one more field.
+_TAG = attrs.fields(UnknownContent).type.evolve(type=str)  # To cattrs, a block's class attribute is one more field.
 
 
 @cache
-def _converter(column: Column) -> BaseConverter:
+def _converter(column: Column) -> "BaseConverter":
+    from cattrs import BaseConverter  # Here, because it takes a seventh of the start-up time. See `_flat_writer`.
+
     converter = BaseConverter()
     for scalar in fields.SCALARS:
         converter.register_unstructure_hook(scalar, _scalar_writer(scalar))
@@ -36,7 +38,7 @@ def _converter(column: Column) -> BaseConverter:
 
 def _make_writer(column: Column, annotation: Any) -> Hook:
     if fields.is_anything(annotation):
-        return identity
+        return lambda value: value
     if fields.is_union(annotation):
         return _union_writer(column, annotation)
     if fields.is_array(annotation):
@@ -87,15 +89,40 @@ def _members_writer(cls: type, ours: type | None, column: Column) -> Hook:
     written = [_as_written(member, field) for member, field in members.items() if is_written(member)]
     if fields.tag_of(cls):
         written.insert(0, _TAG)
-    options: Any = {"_cattrs_omit_if_default": True, "_cattrs_use_alias": True, "_cattrs_use_linecache": False}
-    write: Hook = make_dict_unstructure_fn_from_attrs(written, cls, _converter(column), **options)
-    if cls is not ours:
+    if cls is ours:
+        write = _flat_writer(written, cache(lambda: _generated_writer(written, cls, column)))
+    else:
         from .received import remainder_of
 
+        write = _generated_writer(written, cls, column)
         write = partial(_write_remainder, lambda value: _only(is_written, remainder_of(value)), write)
     for member, field in members.items():
         if field.metadata.get("one_stands_alone"):
             write = partial(_write_one_alone, member, write, column)
+    return write
+
+
+def _generated_writer(written: list[Any], cls: type, column: Column) -> Hook:
+    from cattrs.gen import make_dict_unstructure_fn_from_attrs
+
+    options: Any = {"_cattrs_omit_if_default": True, "_cattrs_use_alias": True, "_cattrs_use_linecache": False}
+    return make_dict_unstructure_fn_from_attrs(written, cls, _converter(column), **options)
+
+
+def _flat_writer(written: list[Any], otherwise: Callable[[], Hook]) -> Hook:
+    """A value whose fields all hold JSON of the right type has nothing to convert. Most that are listed are so."""
+    members = [(field.name, field.alias, field.default, fields.json_types_of(field.type)) for field in written]
+
+    def write(value: Any) -> Any:
+        shape = {}
+        for name, member, default, json_types in members:
+            if (held := getattr(value, name)) == default:
+                continue
+            if type(held) not in json_types:
+                return otherwise()(value)
+            shape[member] = held
+        return shape
+
     return write
 
 

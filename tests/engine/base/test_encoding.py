@@ -6,24 +6,60 @@ import sys
 from types import MappingProxyType
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sansio_mcp import LocalProtocolError
+from sansio_mcp import Limits, LocalProtocolError, RpcError
 from sansio_mcp._base import json as engine_json
-from sansio_mcp._base.json import LONG_TEXT, encode, parse_json
+from sansio_mcp._base.json import decode, echo, encode, parse_json
+
+TEXT = st.text(st.characters(max_codepoint=0x9F) | st.sampled_from('\\"\u2028\u2029é🙂'))
+NUMBER = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,3})?", fullmatch=True)
+STRING = st.from_regex(r'"([a\x7f\x01é🙂]|\\[nbx/"\\]|\\u(d83d|de42|0000|00e9|D800|zz))*"', fullmatch=True)
+ODD = st.sampled_from(["true", "null", "NaN", "-Infinity", "01", "1.", "-", "-0", "1" * 5000, " 1\t", "\x0c1", "1,"])
+JSON_TEXT = st.recursive(
+    NUMBER | STRING | ODD,
+    lambda inner: (
+        st.lists(inner).map(lambda items: f"[{','.join(items)}]")
+        | st.lists(st.tuples(STRING, inner).map(":".join)).map(lambda members: f"{{{','.join(members)}}}")
+    ),
+    max_leaves=6,
+)
 
 
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.text(st.characters(max_codepoint=0x9F) | st.sampled_from('\\"\u2028\u2029é🙂')))
-def test_a_long_string_is_encoded_as_any_other(text):
-    text += "x" * (LONG_TEXT + 1)
-    assert (b"[%b]" % encode(text), json.loads(encode(text))) == (encode([text]), text)
+def outcome(parse, data):
+    """As text, which tells 1 from 1.0 and 0.0 from -0.0."""
+    try:
+        return ascii(parse(data))
+    except RpcError as error:
+        return error.message
 
 
-def test_a_long_string_may_hold_no_lone_surrogate():
+@settings(derandomize=True, max_examples=1000, deadline=None)
+@given(JSON_TEXT.map(str.encode), st.just(b"") | st.binary(max_size=3), st.integers(0, 30))
+@example(b"[18446744073709551616, -9223372036854775809, 1e999, 5e-324, 1e-999]", b"", 0)
+@example(b'["x"]', b"\xed\xa0\x80", 2)
+def test_the_quick_parser_agrees_with_the_standard_librarys(data, noise, position):
+    data = data[:position] + noise + data[position:]
+    assert outcome(lambda data: decode(data, Limits()), data) == outcome(engine_json._parse_or_explain, data)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(TEXT | st.integers(-(10**30), 10**30))
+def test_the_quick_writer_agrees_with_the_standard_librarys(value):
+    written = encode(value) if isinstance(value, str) else echo(value)
+    assert (b"[%b]" % written, json.loads(written)) == (encode([value]), value)
+
+
+def test_a_string_may_hold_no_lone_surrogate():
     with pytest.raises(LocalProtocolError, match="lone surrogate"):
-        encode("x" * LONG_TEXT + "\udce9")
+        encode("x\udce9")
+
+
+def test_a_python_without_msgspec_gives_the_same():
+    script = "import sys; sys.modules['msgspec'] = None; from sansio_mcp._base.json import *\n"
+    script += "assert (encode('é\\n'), echo(1), parse_json('[1.5]')) == ('\"é\\\\n\"'.encode(), b'1', [1.5])"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_python_without_the_c_encoder_gives_the_same(monkeypatch):
