@@ -5,7 +5,7 @@ from typing import Any
 import sansio_mcp
 from sansio_mcp import ErrorCode, InputRequired, Request, RpcError
 
-from ._json_schema import JsonSchema, without_null
+from ._json_schema import JsonSchema, for_hosts, without_null
 from ._shapes import Mismatch, Unservable
 from ._types import Scope, Shapes, Types
 
@@ -59,6 +59,6 @@ def _field(schema: JsonSchema) -> JsonSchema:
     """A form knows no null, and few formats. An optional field is one that may be left empty."""
     return {
         keyword: each
-        for keyword, each in without_null(schema).items()
+        for keyword, each in without_null(for_hosts(schema)).items()
         if each is not None and (keyword != "format" or each in _FORMATS)
     }

@@ -17,6 +17,8 @@ KINDS: dict[type, str] = {
     dict: "object",
 }
 DEFINITIONS = "#/$defs/"
+LENIENT = "x-takes-more-than-this"
+"""A keyword that is never published. It marks a type whose author changes a value before it is checked."""
 
 _HOLD_ONE = {"items", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else"}
 _HOLD_A_LIST = {"anyOf", "oneOf", "allOf", "prefixItems"}
@@ -93,14 +95,16 @@ def adopt(schema: Any, follow: Callable[[str], JsonSchema]) -> JsonSchema:
 def without_null(schema: JsonSchema) -> JsonSchema:
     """`X | None` as plain `X`. Any other schema stays as it is."""
     others = [each for each in schema.get("anyOf", ()) if each.get("type") != "null"]
-    if len(others) != 1:
+    if not others:
         return schema
     outer = {keyword: each for keyword, each in schema.items() if keyword != "anyOf" and each is not None}
-    return {**others[0], **outer}
+    return ({"anyOf": others} if others[1:] else others[0]) | outer
 
 
-def with_plain_optionals(schema: Any) -> Any:
+def for_hosts(schema: Any) -> Any:
     """Each `X | None = None` as plain `X`: one model's API refuses a property with `anyOf` and no `type`."""
     if isinstance(schema, bool):
         return schema
-    return rebuilt(without_null(schema) if schema.get("default", ...) is None else schema, with_plain_optionals)
+    published = rebuilt(without_null(schema) if schema.get("default", ...) is None else schema, for_hosts)
+    published.pop(LENIENT, None)
+    return published

@@ -15,11 +15,11 @@ from ._shapes import MOST_FAULTS, Mismatch, Shape, Unservable, converted, gather
 NO_DEFAULT: Any = Parameter.empty
 QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")  # By name, for typing_extensions' sake.
 
-_HEADINGS = "(Args|Arguments|Parameters|Params|Attributes|Keyword Args|Keyword Arguments|Other Parameters)"
+_HEADINGS = "Args|Arguments|Parameters|Params|Attributes|Keyword Args|Keyword Arguments|Other Parameters"
 _DOCSTRING_STYLES = {
-    "NUMPYDOC": rf"(?m)^\s*{_HEADINGS}\s*\n\s*---",
-    "GOOGLE": rf"(?m)^\s*{_HEADINGS}:\s*$",
-    "REST": r"(?m)^\s*:(param|parameter|arg|argument|key|keyword|attribute) ",
+    "numpy": rf"(?m)^\s*({_HEADINGS})\s*\n\s*---",
+    "google": rf"(?m)^\s*({_HEADINGS}):\s*$",
+    "sphinx": r"(?m)^\s*:(param|parameter|arg|argument|key|keyword|attribute) ",
 }
 
 
@@ -63,14 +63,16 @@ def documented(docstring: str | None) -> dict[str, str]:
     style = next((name for name, sign in _DOCSTRING_STYLES.items() if re.search(sign, text)), None)
     if style is None:
         return {}
-    import docstring_parser  # Here, because most docstrings have no such section.
+    from docstring_parser import ParseError, google, numpydoc, rest  # Here, because most docstrings have no section.
 
-    if re.match(rf"{_HEADINGS}:\n\S", text):  # A section on a docstring's first line loses its indentation.
+    if re.match(rf"({_HEADINGS}):\n\S", text):  # A section on a docstring's first line loses its indentation.
         text = indent(text, "    ").lstrip()
-    text = "Summary.\n\n" + re.sub(r"(?m)^Keyword (Args|Arguments):", "Args:", text)  # As the parser needs it.
+    # Told of no other section, the parser cannot fail on one, such as a "Raises:" in free text.
+    sections = [google.Section(each, "param", google.SectionType.MULTIPLE) for each in _HEADINGS.split("|")]
+    parse = {"numpy": numpydoc.parse, "google": google.GoogleParser(sections).parse, "sphinx": rest.parse}[style]
     try:
-        described = docstring_parser.parse(text, docstring_parser.DocstringStyle[style]).params
-    except docstring_parser.ParseError:  # It is free text, then, and still the description of the whole.
+        described = parse("Summary.\n\n" + text).params
+    except ParseError:  # It is free text, then, and still the description of the whole.
         return {}
     # NumPy's style lets several names share one entry.
     return {

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache, cached_property
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -78,6 +79,27 @@ class _Place:
             return self.mend_object(value, room)
         return _LEFT_OUT if value is None and is_optional and NoneType not in self._classes else value
 
+    def settles(self, values: list[Any]) -> bool:
+        """True only if none of these needs mending. It looks at a whole column at once, which is much quicker."""
+        for cls in set(map(type, values)) - self.settled:
+            alike: list[Any] = [each for each in values if type(each) is cls]
+            if cls is str:
+                is_well = self._holds_only_text and "" not in alike and "null" not in alike
+            elif cls is list:
+                first, later = self._items
+                is_well = not first and later.settles(list(chain.from_iterable(alike)))
+            elif cls is dict and len(self._objects) == 1 and self.members[0]:
+                declared = self.members[0]
+                is_well = declared.keys() >= set().union(*alike) and all(
+                    place.settles([each[name] for each in alike if name in each])
+                    for name, (place, _) in declared.items()
+                )
+            else:
+                is_well = False
+            if not is_well:
+                return False
+        return True
+
     def _meant_by(self, text: str, room: int, is_optional: bool) -> Any:
         meant = _decoded(text, room) if text else _LEFT_OUT
         is_usable = type(meant) in self._classes or (is_optional and (meant is None or meant is _LEFT_OUT))
@@ -98,7 +120,7 @@ class _Place:
 
     def _mend_array(self, given: list[Any], room: int) -> list[Any]:
         first, later = self._items
-        if not first and later.settled.issuperset(map(type, given)):
+        if not first and later.settles(given):
             return given
         mended = given
         for index, item in enumerate(given):

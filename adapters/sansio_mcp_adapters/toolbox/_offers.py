@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sansio_mcp import (
@@ -24,8 +24,9 @@ from sansio_mcp import (
 
 from . import _returns
 from ._functions import Finish, Function, warn
-from ._json_schema import branches, choices, kinds, with_plain_optionals
+from ._json_schema import branches, choices, kinds
 from ._mending import Mender
+from ._preparing import Prepared, Preparer
 from ._shapes import Mismatch, Unservable, blaming
 from ._types import Scope, Shapes, Types
 
@@ -49,20 +50,12 @@ class Offer:
         self.tags = tag_set(options.pop("tags", ()))
         self.is_async = function.is_async
         self.schema = function.shapes.root(function.arguments.schema(is_output=False))
-        self.mender = Mender(self.schema)
 
 
 def tag_set(tags: Iterable[str]) -> frozenset[str]:
     if isinstance(tags, str):
         raise Unservable(f"tags go in a list or a set, as in [{tags!r}]")
     return frozenset(tags)
-
-
-class _Prepared(dict[str, Any]):
-    """Arguments as the published schema takes them: without the nulls of its plain optionals."""
-
-    with_nulls: Mapping[str, Any]
-    """What the function gets, since a pydantic model tells a null from a member that was left out."""
 
 
 class ToolOffer(Offer):
@@ -73,28 +66,16 @@ class ToolOffer(Offer):
         if (page := options.pop("ui", None)) is not None:
             meta = options.get("meta") or {}
             options["meta"] = {**meta, "ui": {**meta.get("ui", {}), "resourceUri": page}}
-        input_schema = with_plain_optionals(self.schema)
-        self.published = Tool(input_schema=input_schema, output_schema=output_schema, **options)
-        self._public_mender = self.mender if input_schema == self.schema else Mender(input_schema)
-        members = self.function.arguments.by_key
-        self._renamed = {other: key for key in members for other in members[key].other_keys if other not in members}
-
-    def prepare(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
-        if self._renamed:
-            arguments = {self._renamed.get(key, key): each for key, each in arguments.items()}
-        mended: Mapping[str, Any] = self._public_mender.mend(arguments)
-        if mended is arguments or self._public_mender is self.mender:
-            return mended
-        prepared = _Prepared(mended)
-        prepared.with_nulls = self.mender.mend(arguments)
-        return prepared
+        self.preparer = Preparer(self.function.arguments, self.schema)
+        self.published = Tool(input_schema=self.preparer.published, output_schema=output_schema, **options)
 
     def serve(self, request: CallTool, reporter: Reporter, context: Any) -> Any:
         given = request.arguments
         try:
-            values = self.function.arguments.read(given.with_nulls if type(given) is _Prepared else given)
+            values = self.function.arguments.read(given.meant if type(given) is Prepared else given)
         except Mismatch as mismatch:
-            raise ToolError(f"Invalid arguments for tool {request.name!r}: {mismatch}") from None
+            name = request.params["name"]  # As the model knows it, with any prefix.
+            raise ToolError(f"Invalid arguments for tool {name!r}: {mismatch}") from None
         return self.function.run(values, self.finish, request, reporter, context)
 
 
@@ -103,6 +84,7 @@ class TextOffer(Offer):
 
     def __init__(self, function: Function, types: Types, options: dict[str, Any]) -> None:
         super().__init__(function, options)
+        self.mender = Mender(self.schema)
         self.completers: dict[str, _Completer] = {}
         for name, completer in options.pop("complete", {}).items():
             with blaming(f"the completer of {name!r}"):

@@ -1,6 +1,7 @@
 """Has pydantic convert its own types. This module is imported only when a function uses one."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any
@@ -8,11 +9,15 @@ from typing import Annotated, Any
 from pydantic import Discriminator, PlainSerializer, PlainValidator, TypeAdapter, ValidationError, WithJsonSchema
 from pydantic.json_schema import GenerateJsonSchema
 
-from ._json_schema import JsonSchema
+from ._json_schema import LENIENT, JsonSchema
+from ._pydantic_costs import refuse_alike_numbers, refuse_many_tries
 from ._shapes import MOST_FAULTS, Fault, Mismatch, Shape, Unservable
 
 _OUR_SCHEMA = "x-stands-for-the-toolbox's-schema"
 _Ours = Annotated[Any, WithJsonSchema({_OUR_SCHEMA: True})]
+# In the text of a core schema, what lets pydantic take a value that its JSON Schema does not show.
+_LENIENCY = r"function-(before|wrap)|(strip_whitespace|numbers_to_str|by_name)': True|'validation_alias': \["
+_HASHED = r"'type': '(frozen)?set'|'keys_schema': \{'type': '(?!str'|any')"
 
 
 class _Schemas(GenerateJsonSchema):
@@ -22,7 +27,7 @@ class _Schemas(GenerateJsonSchema):
     def tagged_union_schema(self, schema: Any) -> JsonSchema:
         # "oneOf" would refuse what fits two members, though the discriminator tells them apart.
         made = super().tagged_union_schema(schema)
-        return {"anyOf" if keyword == "oneOf" else keyword: each for keyword, each in made.items()}
+        return {"anyOf": made.pop("oneOf"), "discriminator": {}} | made
 
     def datetime_schema(self, schema: Any) -> JsonSchema:
         # Hosts check a result's formats, and "date-time" would refuse a datetime that has no zone.
@@ -63,14 +68,23 @@ def _adapted(annotation: Any, is_output: bool) -> tuple[TypeAdapter[Any], Shape]
         schema = adapter.json_schema(mode="serialization" if is_output else "validation", schema_generator=_Schemas)
     except Exception as error:
         raise Unservable(f"pydantic cannot describe it: {str(error).splitlines()[0].rstrip('.')}") from None
+    rules = repr(adapter.core_schema)
+    if not is_output and re.search(_LENIENCY, rules):
+        schema[LENIENT] = True
+    may_hash = re.search(_HASHED, rules)
 
     def read(value: Any) -> Any:
         # As JSON, since a strict model takes a date or a tuple from Python only if it is one already.
-        return _validated(adapter.validate_json, json.dumps(value))
+        text = json.dumps(value)
+        if may_hash:
+            refuse_alike_numbers(text)
+        if "$defs" in schema:
+            refuse_many_tries(schema, value)
+        return _validated(adapter.validate_json, text)
 
     def write(value: Any) -> Any:
         try:
-            return adapter.dump_python(value, mode="json", by_alias=True, warnings="error")
+            return adapter.dump_python(value, mode="json", by_alias=True, round_trip=not is_output, warnings="error")
         except ValueError as error:
             raise Mismatch(f"cannot be written: {error}") from None
 

@@ -148,7 +148,7 @@ def array(item: Shape, collect: Convert) -> Shape:
     )
 
 
-def _spread_out(keys: list[Any]) -> list[Any]:
+def spread_out(keys: list[Any]) -> list[Any]:
     """Integers, and so UUIDs and decimals, hash the same in every process: a peer can choose them to collide."""
     if len(keys) > _MOST_ALIKE and max(Counter(map(hash, keys)).values()) > _MOST_ALIKE:
         raise Mismatch(f"has more than {_MOST_ALIKE} members with the same hash")
@@ -161,7 +161,7 @@ def unique_array(item: Shape, collect: Convert) -> Shape:
     def read(value: Any) -> Any:
         items = ordered.read(value)
         try:
-            return collect(_spread_out(items))
+            return collect(spread_out(items))
         except TypeError:
             raise Mismatch("must hold only what can be in a set") from None
 
@@ -198,7 +198,7 @@ def mapping(key: Shape, item: Shape) -> Shape:
         def convert(value: Any) -> Any:
             if not isinstance(value, (dict, Mapping)):
                 raise Mismatch("must be an object")
-            keys = _spread_out(converted([(name, convert_key, name) for name in value]))
+            keys = spread_out(converted([(name, convert_key, name) for name in value]))
             return dict(zip(keys, converted([(name, convert_item, value[name]) for name in value]), strict=True))
 
         return convert

@@ -221,7 +221,7 @@ class Toolbox(Application):
             return arguments
         if entry.source:
             return entry.source.prepare_arguments(entry.inner, arguments)
-        prepared: Mapping[str, Any] = entry.offer.prepare(arguments)
+        prepared: Mapping[str, Any] = entry.offer.preparer.prepare(arguments)
         return prepared
 
     def call_tool(self, request: CallTool, reporter: Reporter, context: Any) -> Any:

@@ -148,6 +148,8 @@ class Shapes:
             return self.of(annotation.__supertype__, scope)
         if arguments and getattr(origin, "__name__", None) in QUALIFIERS:
             return self.of(arguments[0], scope)
+        if is_alias(origin) and package_of(origin) == "pydantic":  # JsonValue.
+            return self._adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
         if is_alias(origin):
             given = [self.of(each, scope) for each in arguments]
             inner = Scope(_records.namespace_of(origin), dict(zip(origin.__type_params__, given, strict=False)))
