@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import os
 import re
 import runpy
 import subprocess
@@ -12,13 +13,27 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def python_in(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+BLOCK = re.compile(r"(?:(?:this as|this to) `(\S+)`:\n\n)?^```(python|json|console)\n(.*?)^```", re.M | re.S)
+ENV = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 
 
-@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
+def blocks_in(page):
+    return BLOCK.findall(page.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("page", list(filter(blocks_in, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(page, tmp_path):
-    (tmp_path / "page.py").write_text(python_in(page), "utf-8")
+    """Code goes to the file that the page names, or else to one module. In a command's output, `...` is any text."""
+    (tmp_path / "page.py").touch()
+    for name, kind, text in blocks_in(page):
+        if kind == "console":
+            script = "\n".join(["exec 2>&1", *re.findall(r"^\$ (.*)", text, re.M)])
+            run = subprocess.run(script, shell=True, cwd=tmp_path, env=ENV, input="", capture_output=True, text=True)
+            shown = re.sub(r"^\$ .*\n", "", text, flags=re.M)
+            assert re.fullmatch(re.escape(shown).replace(r"\.\.\.", ".*"), run.stdout, re.S), run.stdout
+        elif name or kind == "python":
+            with open(tmp_path / (name or "page.py"), "a", encoding="utf-8") as file:
+                file.write(text + "\n")
     run = subprocess.run([sys.executable, "-c", "import page"], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
 

@@ -113,7 +113,8 @@ def test_adapters_use_only_the_engines_public_names():
     used = {(module, each) for name in ADAPTERS for module, each in imports(name) if module in ENGINE}
     public = {(name, each) for name in ENGINE if "._" not in name for each in [None, *import_module(name).__all__]}
     assert used and used <= public
-    assert [(name, each) for name in ADAPTERS for each in reaches(SOURCE[name][1])] == []
+    own_classes = ["endpoint._site", "sessions._table"]  # Each is in the module that defines it.
+    assert [each for name in ADAPTERS for each in reaches(SOURCE[name][1])] == own_classes
 
 
 def test_there_is_no_import_cycle():
@@ -146,7 +147,7 @@ def test_the_clock_loads_no_more_than_it_needs():
         *(f"sansio_mcp._wire.{name}" for name in ("asking", "reading", "validation")),
         *(f"sansio_mcp.{name}" for name in ("_values.questions", "_values.extensions", "_base.templates", "client")),
         *(f"sansio_mcp_adapters.{name}" for name in ("client", "http", "toolbox", "tasks", "driver")),
-        *("jsonschema_rs", "asyncio", "trio", "logging", "hmac", "socket", "ssl", "subprocess"),
+        *("jsonschema_rs", "cattrs", "asyncio", "trio", "logging", "hmac", "socket", "ssl", "subprocess"),
     ]
     assert "sansio_mcp._server.protocol" in loaded
     assert [name for name in lazy if name not in SOURCE and not find_spec(name)] == []  # Or it could never fail.

@@ -22,6 +22,7 @@ def split_arguments(words: Iterable[str]) -> tuple[dict[str, Any], dict[str, lis
     for word in words:
         name, equals, text = word.partition("=")
         try:
+            word.encode()  # Bytes of another encoding reach Python as lone surrogates, which are no text.
             if word.lstrip().startswith("{"):
                 values |= _json(word)
             elif not (name and equals) or name.startswith("--"):

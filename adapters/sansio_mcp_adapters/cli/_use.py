@@ -82,7 +82,7 @@ def _signature(item: Any) -> str:
     if isinstance(item, Prompt):
         return f"{item.name}({', '.join(each.name + '?' * (not each.required) for each in item.arguments)})"
     if not isinstance(item, Tool):
-        return f"{getattr(item, 'uri', None) or item.uri_template}  {item.name}"
+        return f"{getattr(item, 'uri', None) or item.uri_template} ({item.name})"
     schema, arguments = item.input_schema, []
     for name, each in properties_of(schema).items():
         mark = "" if name in (schema.get("required") or ()) else "?"

@@ -1,6 +1,7 @@
 """The options of `connect`, and the transport that a target needs. Each transport is loaded only when it is used."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
@@ -100,14 +101,14 @@ def make_session(target: Target, options: Options, waiting: Waiting) -> Session:
 
 def _transport_for(target: Any, options: dict[str, Any]) -> tuple[str, Callable[[Session], Transport]]:
     match target:
-        case str() if target.lower().startswith(("http://", "https://")):
+        case str() if re.match(r"https?://[^/?#]", target, re.I):
             from ._http import Http
 
             headers, auth = options.get("headers") or {}, options.get("auth")
             return "a URL", partial(Http, target, headers, auth, options.get("http_client"))
         case str():
             raise ValueError(
-                "A URL starts with http:// or https://. Give a command as a list: ['python', 'server.py']."
+                "A URL is http:// or https:// and a host. Give a command as a list: ['python', 'server.py']."
             )
         case [_, *_] if all(isinstance(part, str | os.PathLike) for part in target):
             from ._process import Process, copy_to_stderr

@@ -78,7 +78,7 @@ class Endpoint:
 
 
 def site_of(endpoint: Endpoint) -> "Site":
-    return endpoint._site
+    return endpoint._site  # noqa: SLF001 - Public class, but this part is for the package alone.
 
 
 class Site:

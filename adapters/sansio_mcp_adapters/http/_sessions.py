@@ -33,7 +33,7 @@ class Sessions:
 
 
 def table_of(sessions: Sessions) -> "SessionTable":
-    return sessions._table
+    return sessions._table  # noqa: SLF001 - Public class, but this part is for the package alone.
 
 
 class SessionTable:

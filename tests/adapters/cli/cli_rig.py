@@ -41,7 +41,8 @@ def read_until(file, pattern):
     """The match, in all that has been read."""
     text, descriptor = "", file if isinstance(file, int) else file.fileno()
     while not (found := re.search(pattern, text)):
-        assert select.select([descriptor], [], [], PATIENCE)[0] and (data := os.read(descriptor, 1)), text
+        data = select.select([descriptor], [], [], PATIENCE)[0] and os.read(descriptor, 1)
+        assert data, text
         text += data.decode("latin-1")
     return found
 

@@ -1,8 +1,6 @@
-"""The command against the official SDK, a real authorization server, and its own manual."""
+"""The command against the official SDK and a real authorization server."""
 
 import json
-import os
-import re
 import runpy
 import shlex
 import socket
@@ -10,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from cli_rig import PATIENCE, ROOT, assert_one_line_failure, run, started
+from cli_rig import ROOT, assert_one_line_failure, run, started
 
 OFFICIAL = [sys.executable, str(ROOT / "tests/adapters/client/official_server.py")]
 
@@ -31,7 +29,7 @@ def test_the_official_server_on_stdio(folder):
 @pytest.mark.parametrize("revision", [[], ["--revision", "2025-06-18"]], ids=["newest", "older"])
 def test_the_official_server_over_http(cli, official, revision):
     listed = cli("list", official, *revision).out
-    for line in "Try everything.", "  add(a: integer, b: integer)", "  notes://bytes/{name}  raw", "  greet(name)":
+    for line in "Try everything.", "  add(a: integer, b: integer)", "  notes://bytes/{name} (raw)", "  greet(name)":
         assert line in listed.splitlines()
     assert cli("call", official, "add", "a=-5", "b=007", *revision) == (0, "2\n", "")
     assert cli("call", official, "report", *revision) == (0, "done\n", "[1/2] half\n[error] careful\n")
@@ -61,16 +59,3 @@ def test_a_person_signs_in_once_through_the_browser(cli, folder):
         (token,) = site.access_tokens
         assert cli("call", site.url, "scopes", "--header", f"Authorization: Bearer {token}") == (0, "read\n", "")
         assert_one_line_failure(cli("list", site.url, "--header", "authorization: Bearer wrong"), "401")
-
-
-PAGE = (ROOT / "docs/command-line.md").read_text("utf-8")
-
-
-@pytest.mark.parametrize("block", re.findall(r"^```console\n(.*?)^```", PAGE, re.M | re.S), ids=lambda text: text[2:30])
-def test_the_manuals_commands_print_what_it_shows(folder, block):
-    for name, code in re.findall(r"`(\w+\.py)`[^\n]*:\n\n```python\n(.*?)^```", PAGE, re.M | re.S):
-        (folder / name).write_text(code)
-    env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
-    script = "exec 2>&1\n" + "\n".join(re.findall(r"^\$ (.*)", block, re.M))
-    ran = subprocess.run(script, shell=True, env=env, input="", capture_output=True, text=True, timeout=PATIENCE)
-    assert ran.stdout == re.sub(r"^\$ .*\n", "", block, flags=re.M)

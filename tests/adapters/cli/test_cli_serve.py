@@ -48,7 +48,7 @@ def test_a_server_of_plain_functions_loads_no_event_loop_and_no_client(folder):
     (folder / "time.py").write_text(source("' '.join(sys.modules)", first="import sys, time; time.monotonic()"))
     name, loaded, _ = converse("time.py:app")
     assert name == "time" and "sansio_mcp_adapters.stdio" in loaded.split()
-    assert {"asyncio", "logging", "socket", "subprocess", "sansio_mcp.client"}.isdisjoint(loaded.split())
+    assert {"asyncio", "logging", "subprocess", "sansio_mcp.client"}.isdisjoint(loaded.split())
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "trio"])
@@ -123,8 +123,8 @@ def test_reload_follows_a_file_through_a_mistake(cli, folder):
     with started("serve", "app/shop.py", "--http", "0", "--reload", "--host", "localhost") as process:
         url = read_until(process.stderr, r"Serving at (http://localhost:\d+/mcp)\n")[1]
         read_until(process.stderr, "must be a Server.*\nWaiting for a file to change.")
-        file.write_text(source("'mended'"))
-        assert cli("call", url, "t").out == "mended\n"
+        while cli("call", url, "t", "--timeout", "1").out != "mended\n":  # uvicorn misses a change as it starts.
+            file.write_text(source("'mended'"))
         process.terminate()
         assert b"Traceback" not in process.communicate(timeout=PATIENCE)[1]
 

@@ -232,7 +232,8 @@ def test_an_output_that_is_not_utf_8(scripted):
     assert ran == (0, "é€\\U0001f600\n", "")
 
 
-def test_a_closed_pipe_is_a_quiet_end(scripted):
+def test_a_closed_pipe_is_a_quiet_end(scripted, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # With it, Python overlooks a write that was cut short.
     with started("call", scripted(tools() | {"tools/call": {"content": [text("line\n" * 100_000)]}}), "t") as process:
         assert process.stdout.readline() == b"line\n"
         process.stdout.close()
