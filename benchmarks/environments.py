@@ -97,7 +97,7 @@ _DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
 OURS = PythonEnvironment(
     "sansio-mcp",
     ("--editable", f"{ROOT}[http,trio]", *_DEPENDENCIES, *_UVICORN),
-    ("sansio-mcp", "attrs", "cattrs", "jsonschema-rs", "trio", "httpx2", *_UVICORN),
+    ("sansio-mcp", "attrs", "cattrs", "jsonschema-rs", "msgspec", "trio", "httpx2", *_UVICORN),
 )
 PYTHON_SDK = PythonEnvironment("mcp", ("mcp>=2.4,<3", *_UVICORN), ("mcp", "pydantic", *_UVICORN))
 FASTMCP = PythonEnvironment("fastmcp", ("fastmcp>=4", "uvloop"), ("fastmcp", "mcp", "uvloop"))

@@ -7,6 +7,8 @@ from typing import Protocol
 from echo_calls import EchoCalls
 from processes import BenchmarkError
 
+_BURST_SECONDS = 0.25
+
 
 class HasDescriptor(Protocol):
     def fileno(self) -> int: ...
@@ -51,3 +53,13 @@ class LineClient:
         seconds = time.perf_counter() - start
         calls.check(b"".join(chunks).splitlines())
         return seconds
+
+    def sustain(self, in_flight: int, seconds: float) -> tuple[int, float]:
+        """The calls made and their time. Bursts follow the rate so far, since rates differ a hundredfold."""
+        calls, elapsed = 0, 0.0
+        shortest = burst = 8 * in_flight  # In a shorter one, filling and draining the pipeline would count.
+        while elapsed < seconds:
+            elapsed += self.call(burst, in_flight=in_flight)
+            calls += burst
+            burst = max(shortest, int(calls / elapsed * _BURST_SECONDS))
+        return calls, elapsed

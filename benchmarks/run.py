@@ -10,6 +10,7 @@ from pathlib import Path
 
 import client_race
 import conditions
+import gateway_race
 import http_race
 import memory
 import stdio_race
@@ -32,12 +33,14 @@ _SECTIONS = {
     "scaling": _run_scaling,
     "memory": memory.run,
     "client": client_race.run,
+    "gateway": gateway_race.run,
 }
 _RACERS = {
     "stdio": stdio_race.CONTENDERS,
     "workloads": workloads.CONTENDERS,
     "http": http_race.CONTENDERS,
     "client": client_race.CONTENDERS,
+    "gateway": gateway_race.CONTENDERS,
 }
 _CHARTED = (stdio_race.PIPELINED, stdio_race.LAUNCH, stdio_race.MEMORY)
 

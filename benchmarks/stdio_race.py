@@ -16,7 +16,6 @@ from rounds import interleaved
 CONTENDERS = (*OURS_ON_STDIO, *PEERS_ON_STDIO)
 
 _IN_FLIGHT = 32
-_BURST_SECONDS = 0.25
 
 LAUNCH = "Launch to first answer, ms"
 ONE_AT_A_TIME = "Calls a second, one at a time"
@@ -45,23 +44,12 @@ def _launch_milliseconds(contender: Contender) -> float:
         return (time.perf_counter() - start) * 1e3
 
 
-def _sustain(client: LineClient, in_flight: int, seconds: float) -> tuple[int, float]:
-    """The calls made and their time. Bursts follow the rate so far, since rates differ a hundredfold."""
-    calls, elapsed = 0, 0.0
-    shortest = burst = 8 * in_flight  # In a shorter one, filling and draining the pipeline would count.
-    while elapsed < seconds:
-        elapsed += client.call(burst, in_flight=in_flight)
-        calls += burst
-        burst = max(shortest, int(calls / elapsed * _BURST_SECONDS))
-    return calls, elapsed
-
-
 def _under_load(contender: Contender, seconds: float) -> dict[str, float]:
     with launched(contender) as (process, client):
-        _sustain(client, _IN_FLIGHT, contender.warm_up_seconds)
-        single_calls, single_seconds = _sustain(client, 1, seconds)
+        client.sustain(_IN_FLIGHT, contender.warm_up_seconds)
+        single_calls, single_seconds = client.sustain(1, seconds)
         processor_before = processor_seconds(process)
-        piped_calls, piped_seconds = _sustain(client, _IN_FLIGHT, seconds)
+        piped_calls, piped_seconds = client.sustain(_IN_FLIGHT, seconds)
         return {
             ONE_AT_A_TIME: single_calls / single_seconds,
             PIPELINED: piped_calls / piped_seconds,
