@@ -45,8 +45,9 @@ class Listener:
 
     def serve_reloading(self, load: Loader, folder: str) -> None:
         """Calls `load` in a new process, and again whenever a Python file in the folder changes."""
-        config = _config(partial(_loaded_app, load), factory=True, reload=True, reload_dirs=[folder])
-        ChangeReload(config, uvicorn.Server(config).run, [self._socket]).run()
+        server = uvicorn.Server(_config(partial(_loaded_app, load), factory=True))
+        watching = _config("unused", reload=True, reload_dirs=[folder])  # It watches only for an app that is a string.
+        ChangeReload(watching, server.run, [self._socket]).run()
 
 
 def _config(app: Any, **settings: Any) -> uvicorn.Config:
