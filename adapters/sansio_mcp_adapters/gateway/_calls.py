@@ -6,6 +6,7 @@ with a request of its own while the call stays open. That call is *held* here un
 
 import asyncio
 import secrets
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -36,6 +37,7 @@ when_request_ends: ContextVar[list[Callable[[], object]] | None] = ContextVar("w
 
 _TURN_SECONDS = 3.0
 _MOST_HELD = 1024
+_MOST_MISSED = 16
 _OF_ONE_HOP = ("_meta", "inputResponses", "requestState", "task")
 _RESERVED = "io.modelcontextprotocol/"
 _TASKS = "io.modelcontextprotocol/tasks"
@@ -56,16 +58,21 @@ class _Call:
         self.task: asyncio.Task[dict[str, Any]] | None = None  # Only if its caller can be asked.
         self.questions: dict[str, tuple[Question, asyncio.Future[Any]]] = {}
         self.news = asyncio.Event()
+        self.missed: deque[Callable[[], None]] = deque(maxlen=_MOST_MISSED)  # Reports that came while it was held.
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if self.reporter:
             self.reporter.progress(done, total, message)
+        else:
+            self.missed.append(partial(self.progress, done, total, message))
 
     def tell(self, notification: Notification) -> None:
         params: Any = notification.params
-        if self.reporter and notification.method == "notifications/message":
+        if not self.reporter:
+            self.missed.append(partial(self.tell, notification))
+        elif notification.method == "notifications/message":
             self.reporter.log(params.get("level"), params.get("data"), logger=params.get("logger"))
-        elif self.reporter:
+        else:
             self.reporter.notify(notification.method, params)
 
     async def ask(self, question: Question) -> Any:
@@ -213,6 +220,8 @@ class Calls:
         call, timer = self._held.pop(key)
         timer.cancel()
         call.request, call.reporter = request, reporter
+        while call.missed:
+            call.missed.popleft()()
         for name in request.answers.keys() & call.questions.keys():
             if not (answer := call.questions.pop(name)[1]).done():
                 answer.set_result(request.answers[name])

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager
@@ -23,6 +24,7 @@ from sansio_mcp import (
     RpcError,
     to_wire,
 )
+from sansio_mcp_adapters.asyncio import serve
 from sansio_mcp_adapters.client import connect, connect_async
 from sansio_mcp_adapters.gateway import Gateway, Upstream
 
@@ -189,6 +191,41 @@ async def test_an_abandoned_question_frees_its_upstream_call(front, patience):
         await asked.wait()
         call.cancel()
         await until(lambda: {("ask", "cancelled"), ("ask", "error")} & set(shop.outcomes))
+
+
+@in_asyncio
+async def test_what_a_call_reports_while_it_is_held_arrives_when_its_caller_is_back():
+    class Busy(Shop):
+        async def call_tool(self, request, reporter, context):
+            if request.name == "ask":
+                await until(lambda: self.hanging)
+                return await super().call_tool(request, reporter, context)
+            self.hanging += 1
+            await asked.wait()
+            return await super().call_tool(request, reporter, context)
+
+    async def answer(question):
+        asked.set()
+        await until(lambda: any(name == "report" for name, _ in shop.outcomes))
+        return answering("late")(question)
+
+    asked, shop, reports = asyncio.Event(), Busy("a"), []
+    (input, output), (theirs, to_us) = [await asyncio.open_connection(sock=each) for each in socket.socketpair()]
+
+    async def send(data):
+        to_us.write(data)
+
+    async with Gateway({"shop": upstream(shop, LEGACY)}) as gateway, asyncio.TaskGroup() as tasks:
+        tasks.create_task(serve(gateway.server, input=input, output=output, caller="ada"))
+        async with connect_async((lambda: theirs.read(65536), send), answer=answer) as client:
+            # The older server does not say which call asks, so the question travels with the newer one.
+            await asyncio.gather(
+                client.call_tool("ask", {"name": "x"}),
+                client.call_tool("report", progress=lambda *report: reports.append(report)),
+            )
+        to_us.close()
+    output.close()
+    assert reports == [(1, 2, "Half")]
 
 
 @in_asyncio
