@@ -10,7 +10,5 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        advice = (
-            f"This needs {error.name}. Install sansio-mcp with its extra [{extra}], as in: pip install '.[{extra}]'"
-        )
+        advice = f"This needs {error.name}, from the extra [{extra}]. Run: pip install 'sansio-mcp[{extra}]'"
         raise ModuleNotFoundError(advice, name=error.name) from error

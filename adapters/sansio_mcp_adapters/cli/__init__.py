@@ -36,6 +36,14 @@ class _Parser(argparse.ArgumentParser):
         raise Failure(f"{message}. See `{self.prog} --help`.")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *details: object, **more: object) -> NoReturn:
+        from importlib.metadata import version  # Here, because it is slow to import.
+
+        print(parser.prog, version("sansio-mcp"))
+        parser.exit()
+
+
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options, rest = _parser().parse_known_args(arguments)
     if options.command == "call":  # argparse stops collecting `name=value` at the first option.
@@ -50,6 +58,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sansio-mcp", description=__doc__, epilog=_EXIT_CODES)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version of sansio-mcp")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add(name: str, module: str, function: str, summary: str) -> argparse.ArgumentParser:

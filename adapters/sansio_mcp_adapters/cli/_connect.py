@@ -115,6 +115,8 @@ def _names_an_object(target: str) -> bool:
 def _command(target: str) -> list[str]:
     if os.path.isfile(target) and target.endswith(".py"):
         return [sys.executable, target]
+    if os.path.isfile(target) and target.endswith(".json"):
+        raise Failure(f'{target} is no server. For the servers that it lists, write "sansio-mcp gateway {target}".')
     if os.path.isfile(target) and not shutil.which(target):
         return [os.path.abspath(target)]
     try:  # A backslash is part of a path on Windows.

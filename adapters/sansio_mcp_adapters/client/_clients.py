@@ -73,7 +73,7 @@ class Client(_Connected, Methods):
         self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> str | ToolResult:
         """Calls a tool, and returns its task's id without waiting. If the server made no task, returns the result."""
-        return self.perform(_tasks.start(name, arguments, **options))
+        return self.perform(_tasks.start(name, arguments, self._session.protocol.limits.rounds, **options))
 
     def follow_task(self, task_id: str, **options: Unpack[CallOptions]) -> ToolResult:
         """Waits for a task's result. Giving up leaves the task running."""
@@ -128,7 +128,7 @@ class AsyncClient(_Connected, AsyncMethods):
         self, name: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[CallOptions]
     ) -> str | ToolResult:
         """Calls a tool, and returns its task's id without waiting. If the server made no task, returns the result."""
-        return await self.perform(_tasks.start(name, arguments, **options))
+        return await self.perform(_tasks.start(name, arguments, self._session.protocol.limits.rounds, **options))
 
     async def follow_task(self, task_id: str, **options: Unpack[CallOptions]) -> ToolResult:
         """Waits for a task's result. Giving up leaves the task running."""

@@ -9,7 +9,6 @@ from typing import Any
 from sansio_mcp.client import InvalidResult, Outgoing
 
 from . import _http_rules as rules
-from ._errors import HttpError
 from ._event_stream import EventStream, too_long
 from ._http_rules import EVENT_STREAM, Refusal
 from ._httpx import Fetch, Pool
@@ -18,6 +17,7 @@ from ._session import Session, Transport
 _LINGER_SECONDS = 0.5  # For a response to end once nothing more is wanted of it, so that its connection serves again.
 _NOTICE_SECONDS = 30.0  # For the server to accept a message that has no answer.
 _CLOSING_SECONDS = 2.0
+_POLL_SECONDS = 1.0  # An empty GET stream with a `retry` this long is no failure: the server wants to be polled.
 _NOTICES = 256  # Being sent at once, beyond which the server's own requests go unanswered.
 
 
@@ -65,7 +65,7 @@ class Http(Transport):
             self._held = []
         if outgoing.id is None:
             self._notices.add(outgoing)
-        may_sign_in = outgoing.cancels is None
+        may_sign_in = outgoing.cancels is None and self._session.is_awaited(outgoing)
         self._posts[outgoing] = fetch = self._fetch(untimed=partial(self._untimed, outgoing), sign_in=may_sign_in)
         fetch.start(self._post, fetch, outgoing, self._session_id)
 
@@ -192,13 +192,14 @@ class Http(Transport):
                 if not is_open:
                     await self._open_stream(fetch, headers, stream.last_id)
                 await self._read_events(fetch, stream, outgoing)
-            except HttpError:
-                raise
+                is_sound = bool(stream.retry)  # The server wants to be polled. The call's timeout bounds that.
             except ConnectionError as broken:
-                error = broken
+                if not rules.may_pass(broken):
+                    raise
+                error, is_sound = broken, False
             if fetch.is_aborted or not self._protocol.awaits(outgoing):
                 return
-            delay = backoff.delay(stream.retry, advanced=stream.last_id != last_id, lasted=monotonic() - began)
+            delay = backoff.delay(stream.retry, is_sound or stream.last_id != last_id, monotonic() - began)
             if delay is None or not stream.last_id or rules.is_stateless(outgoing):
                 raise error
             await fetch.sleep(delay)
@@ -215,21 +216,26 @@ class Http(Transport):
         """The GET stream of the handshake revisions. A server need not offer it, so a refusal is no error."""
         headers = self._headers | rules.session_headers(self._protocol.revision, self._session_id)
         stream, backoff = self._event_stream(), rules.Backoff()
+        was_offered = False
         while not fetch.is_aborted:
-            began, messages = monotonic(), stream.count
+            began, messages, is_polled = monotonic(), stream.count, False
             try:
                 try:
                     await self._open_stream(fetch, headers, stream.last_id)
                 finally:
                     opened()
+                was_offered = True
                 await self._read_events(fetch, stream, None)
+                is_polled = (stream.retry or 0) >= _POLL_SECONDS
             except InvalidResult as error:
                 self._session.report(str(error))
                 stream = self._event_stream()  # To resume would lead into the same event.
             except Exception as error:
-                if not isinstance(error, ConnectionError) or (isinstance(error, HttpError) and error.status < 500):
+                if not rules.may_pass(error):
+                    if was_offered and not fetch.is_aborted:
+                        self._session.report(f"The server's GET stream is closed, so notifications are missed. {error}")
                     return
-            delay = backoff.delay(stream.retry, advanced=stream.count > messages, lasted=monotonic() - began)
+            delay = backoff.delay(stream.retry, is_polled or stream.count > messages, monotonic() - began)
             if delay is None:
                 return self._session.report("The server's GET stream keeps failing. Its notifications will be missed.")
             await fetch.sleep(delay)

@@ -143,6 +143,13 @@ def _error_in(body: bytes) -> tuple[Any, Any]:
         return None, None
 
 
+def may_pass(error: Exception) -> bool:
+    """Whether it is worth asking again."""
+    if isinstance(error, HttpError):
+        return error.status >= 500 or error.status in (408, 429)
+    return isinstance(error, ConnectionError)
+
+
 class Backoff:
     """How long to wait before a stream is opened again."""
 
@@ -152,9 +159,9 @@ class Backoff:
     def __init__(self) -> None:
         self._failures = 0
 
-    def delay(self, retry: float | None, *, advanced: bool, lasted: float) -> float | None:
+    def delay(self, retry: float | None, was_sound: bool, lasted: float) -> float | None:
         """`retry` is the server's own wish. None means give up: too many connections in a row brought nothing."""
-        self._failures = 0 if advanced or lasted >= self._HEALTHY_SECONDS else self._failures + 1
+        self._failures = 0 if was_sound or lasted >= self._HEALTHY_SECONDS else self._failures + 1
         if self._failures >= self._ATTEMPTS:
             return None
         least = 0.25 * 2.0 ** (self._failures - 1) if self._failures else 0.05

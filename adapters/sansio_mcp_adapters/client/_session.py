@@ -157,6 +157,10 @@ class Session:
             self._alarm_time = self.protocol.deadline
             self._alarm.set()
 
+    def is_awaited(self, outgoing: Outgoing) -> bool:
+        """False for what the client sends in the background, such as a subscription that it opens again."""
+        return outgoing.call in self._callers if outgoing.call else bool(self._callers)
+
     def report(self, reason: str) -> None:
         self._offer(self._news, partial(self._on_fault, reason))
 

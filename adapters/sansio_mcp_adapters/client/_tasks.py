@@ -7,6 +7,8 @@ from typing import Any, TypeVar, Unpack
 from sansio_mcp import ErrorCode, RpcError, ToolResult
 from sansio_mcp.client import Call, Extension, InvalidResult, Options
 
+from ._http_rules import may_pass
+
 _T = TypeVar("_T")
 _Steps = Generator[Call[Any], Any, _T]
 _Json = Mapping[str, Any]
@@ -38,10 +40,10 @@ TASKS = Extension(
 )
 
 
-def start(name: str, arguments: _Json | None = None, **options: Unpack[Options]) -> Call[str | ToolResult]:
+def start(name: str, arguments: _Json | None, rounds: int, **options: Unpack[Options]) -> Call[str | ToolResult]:
     def steps() -> _Steps[Any]:
         params = call = {"name": name, "arguments": arguments or {}}
-        while True:
+        for _ in range(rounds + 1):
             result = yield Call.request("tools/call", params, resolve=False)
             if result.get("resultType") == "task":
                 return _member(result, "taskId", str)
@@ -49,6 +51,7 @@ def start(name: str, arguments: _Json | None = None, **options: Unpack[Options])
                 return (yield Call.tool_result(name, result))
             state = {"requestState": result["requestState"]} if "requestState" in result else {}
             params = {**call, **state, "inputResponses": (yield Call.ask(result.get("inputRequests") or {}))}
+        raise InvalidResult(f"The server asked for input more than the limit of {rounds} times")
 
     return Call.steps(steps(), **options)
 
@@ -132,7 +135,7 @@ class _Follower:
 def _may_pass(error: ConnectionError | RpcError) -> bool:
     if isinstance(error, RpcError):
         return error.code == ErrorCode.INTERNAL_ERROR and not isinstance(error, InvalidResult)
-    return getattr(error, "status", 500) >= 500
+    return may_pass(error)
 
 
 def _result_of(task: _Json) -> _Json:

@@ -39,6 +39,8 @@ def with_tasks(
     With the `changes` that the adapter has, clients can subscribe to their tasks instead of polling.
     Tasks run in this process, unless `workers` is given.
     """
+    if not isinstance(server, Server):
+        raise TypeError(f"with_tasks() takes a Server, not a {type(server).__name__}. Give Server(info, application).")
     optional, required = _names(tools, server), _names(required, server)
     if not any(REVISIONS[name].stateless for name in server.revisions):
         raise ValueError('Tasks need revision 2026-07-28 or later. Add "2026-07-28" to Server(revisions=...).')

@@ -175,7 +175,9 @@ class PlannedCall(Call[_T], Plan):
         self, method: str, params: JsonObject, options: Options, flow: Callable[..., Flow[_T]], *given: Any
     ) -> None:
         if options and (unknown := options.keys() - _OPTIONS):
-            raise TypeError(f"A call has no option {min(unknown)!r}. It takes {', '.join(sorted(_OPTIONS))}.")
+            advice = f"Put arguments in a dict, as in {{{min(unknown)!r}: ...}}. " * ("arguments" in params)
+            known = ", ".join(sorted(_OPTIONS))
+            raise TypeError(f"A call has no option {min(unknown)!r}. {advice}Its options are {known}.")
         self.method = method
         self.params = params
         self.options = options

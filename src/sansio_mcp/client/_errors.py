@@ -28,7 +28,7 @@ class SessionLost(Exception):
         self.error = error
 
 
-def read_error(shape: Any) -> RpcError:
+def read_error(shape: Any, method: str | None = None) -> RpcError:
     """The `error` member of a response. Even a malformed one says that the request failed."""
     members = shape if type(shape) is dict else {"message": shape}
     code, message = members.get("code"), members.get("message")
@@ -39,7 +39,9 @@ def read_error(shape: Any) -> RpcError:
     )
     # Revisions give a missing resource different codes. One class lets one `except` serve them all.
     missing = ResourceNotFound()
-    if error.message != missing.message:
+    names_a_uri = error.code == ErrorCode.INVALID_PARAMS and type(error.data) is dict and "uri" in error.data
+    is_missing = method == "resources/read" and (error.code == missing.code or names_a_uri)
+    if not is_missing and error.message != missing.message:
         return error
-    missing.code, missing.data = error.code, error.data
+    missing.code, missing.message, missing.data = error.code, error.message, error.data
     return missing

@@ -83,6 +83,9 @@ def _read(run: Run, posed: Any) -> Asked:
     # Elicitation, "Capabilities": one that names no mode means forms.
     if method == ELICIT and str(mode := params.get("mode") or "form") not in (declared["elicitation"] or ["form"]):
         raise invalid_params(f"This client does not answer in the mode {quoted(str(mode))}")
+    # Sampling, "Capabilities": a client must refuse tools that it has not declared.
+    if method == SAMPLE and params.keys() & {"tools", "toolChoice"} and "tools" not in (declared["sampling"] or ()):
+        raise invalid_params("This client does not sample with tools")
     return Asked(read_question(posed), {"method": method, "params": params}, run.call, handler)
 
 

@@ -87,7 +87,7 @@ class Reader:
             return None  # It crossed our cancellation.
         run.received_bytes += len(data)
         if error is not None:
-            run.resume(error=read_error(error))
+            run.resume(error=read_error(error, run.awaited.method if run.awaited else None))
         elif type(result := message.get("result")) is dict:
             run.resume(result)
         elif result is None or result == []:  # PHP writes an empty object as `[]`.

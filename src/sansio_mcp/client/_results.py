@@ -27,6 +27,7 @@ LISTINGS: dict[type, tuple[str, str, str]] = {
 }
 _COMPLETE = (None, "complete")
 _PLAIN_MEMBERS = {"content", "structuredContent", "isError", "resultType", "_meta"}
+_OPTIONAL_OBJECTS = ("outputSchema", "annotations", "_meta")
 _MOST_REPORTS = 1000  # For one page. A report takes far more memory than the shortest bad item.
 _JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 
@@ -160,7 +161,7 @@ def _add_items(run: Run, shapes: list[Any], kind: type, items: dict[str, Any]) -
     reports_left = _MOST_REPORTS
     for shape in shapes:
         try:
-            item: Any = read(shape, kind, kind.__name__)
+            item: Any = read(_without_lapses(shape), kind, kind.__name__)
             if kind is Tool:
                 _check_input_schema(item.input_schema, run.ledger.settings.check_results)
             items.setdefault(shape[key], item)
@@ -169,6 +170,13 @@ def _add_items(run: Run, shapes: list[Any], kind: type, items: dict[str, Any]) -
                 name = quoted(str(shape.get(key))) if type(shape) is dict else "an item"
                 why = error.message if isinstance(error, RpcError) else str(error)
                 run.ledger.report(f"Left {name} out of {method}: {excerpt(why, 300)}")
+
+
+def _without_lapses(shape: Any) -> Any:
+    """An item is of use without these members, and PHP writes an empty object as `[]`."""
+    if type(shape) is not dict:
+        return shape
+    return {name: each for name, each in shape.items() if name not in _OPTIONAL_OBJECTS or type(each) is dict}
 
 
 def _check_input_schema(schema: JsonObject, looks_inside: bool) -> None:

@@ -26,7 +26,9 @@ def subscribe(run: Run, uris: list[str], lists: bool, topics: JsonObject) -> Flo
     yield from until_open(run)
     if COLUMNS[str(run.ledger.revision)].stateless:
         wanted = {f"{name}ListChanged": True for name in LISTS if lists}
-        agreed = yield from _listen(run, {"notifications": {**wanted, _URIS: uris, **topics}})
+        listener, agreed = yield from _listen(run, {"notifications": {**wanted, _URIS: uris, **topics}})
+        if type(agreed) is dict and not _without(agreed, {}):  # Nothing will come, so it is not worth keeping open.
+            _drop(listener, "The server has nothing to send")
         # Lists aside: a server that announces no change to a list has none to announce.
         if type(agreed) is dict and (missing := _without({_URIS: uris, **topics}, agreed)):
             run.ledger.report(f"The server will send no notices for {excerpt(str(missing), 200)}")
@@ -74,8 +76,8 @@ def listen(run: Run, params: JsonObject) -> Flow[dict[str, Any]]:
     return {}
 
 
-def _listen(run: Run, params: JsonObject) -> Flow[Any]:
-    """Opens a subscription, which outlives this run, and gives the filter that the server acknowledges."""
+def _listen(run: Run, params: JsonObject) -> Flow[tuple[Run, Any]]:
+    """Opens a subscription, which outlives this run. Gives its run, and the filter that the server acknowledges."""
     ledger, own = run.ledger, dict(params)
     yield from until_open(run)
     listener = Run(ledger, run.call, _keep_listening, own)
@@ -83,11 +85,15 @@ def _listen(run: Run, params: JsonObject) -> Flow[Any]:
     if isinstance(own.get("notifications"), Mapping):
         ledger.listens[listener] = own
     try:
-        return (yield)
+        return listener, (yield)
     except BaseException:
-        ledger.listens.pop(listener, None)
-        listener.abort(Cancelled(), "The client stopped waiting")
+        _drop(listener, "The client stopped waiting")
         raise
+
+
+def _drop(listener: Run, reason: str) -> None:
+    listener.ledger.listens.pop(listener, None)
+    listener.abort(Cancelled(), reason)
 
 
 def _keep_listening(run: Run, params: JsonObject) -> Flow[None]:
@@ -124,7 +130,7 @@ def reconnect(run: Run) -> Flow[None]:
             other.abort(ConnectionError("The client reconnected before the server answered"))
     ledger.ready.append(Restart())
     reopen(ledger)
-    yield from until_open(run)
-    for listener in [each for each in ledger.listens if each not in ledger.runs]:
+    for listener in [each for each in ledger.listens if each not in ledger.runs]:  # Even if this opening fails.
         params = ledger.listens.pop(listener)
         ledger.listens[Run(ledger, listener.call, _keep_listening, params)] = params
+    yield from until_open(run)

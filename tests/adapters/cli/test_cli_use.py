@@ -122,6 +122,15 @@ def test_a_script_that_does_not_serve(cli, folder):
     assert_one_line_failure(cli("list", "my shop.py"), "as in my shop.py:server")
 
 
+def test_a_list_of_servers_is_sent_to_the_gateway(cli, folder):
+    (folder / "servers.json").write_text("{}")
+    assert_one_line_failure(cli("list", "servers.json"), "gateway servers.json")
+
+
+def test_the_version():
+    assert re.fullmatch(r"sansio-mcp \d+\.\d+\.\d+\n", run("--version").out)
+
+
 def without(module):
     code = f"import sys; sys.modules[{module!r}] = None; from sansio_mcp_adapters.cli import main; sys.exit(main())"
     return [sys.executable, "-c", code]

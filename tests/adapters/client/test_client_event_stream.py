@@ -67,6 +67,6 @@ def test_what_is_within_the_origin(reference, target):
 
 def test_only_a_stream_that_brought_something_or_lasted_resets_the_backoff():
     backoff = Backoff()
-    assert [backoff.delay(0, advanced=False, lasted=0) for _ in range(5)] == [0.25, 0.5, 1, 2, None]
-    assert backoff.delay(3, advanced=True, lasted=0) == 3
-    assert [backoff.delay(None, advanced=False, lasted=60) for _ in range(9)] == [0.25] * 9
+    assert [backoff.delay(0, was_sound=False, lasted=0) for _ in range(5)] == [0.25, 0.5, 1, 2, None]
+    assert backoff.delay(3, was_sound=True, lasted=0) == 3
+    assert [backoff.delay(None, was_sound=False, lasted=60) for _ in range(9)] == [0.25] * 9

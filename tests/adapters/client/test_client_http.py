@@ -377,3 +377,45 @@ def test_a_callers_own_http_client_is_used_and_left_open(site, name):
         assert not own.is_closed
         own.close() if name == "blocking" else face.portal.call(own.aclose)
     assert {(each.headers["x-own"], each.headers["authorization"]) for each in site.seen} == {("1", "Basic YW5uOnB3")}
+
+
+def test_a_server_that_wants_to_be_polled_is_polled_until_it_answers(connect, site):
+    answers = []
+
+    def start(exchange):
+        answers.append(event(exchange))
+        exchange.stream(b"id: 1\nretry: 1\ndata:\n\n")
+
+    def poll(exchange):
+        polls = len([each for each in site.seen if each.headers["last-event-id"]])
+        if polls == 0:
+            return exchange.behave()
+        exchange.reply(503) if polls == 1 else exchange.stream(*answers * (polls == 8))
+
+    site.on["tools/call"], site.on["GET"] = start, poll
+    assert works(connect(site.url))
+
+
+def test_a_get_stream_that_is_refused_after_it_had_worked_is_reported(connect, site):
+    statuses, faults = iter([None, 429, 403]), []
+    site.on["GET"] = lambda each: each.reply(status) if (status := next(statuses)) else each.stream(CHANGED)
+    connect(site.url, on_fault=faults.append)
+    assert "403" in until(lambda: faults)[0] and len(site.all("GET")) == 3
+
+
+def test_what_is_sent_in_the_background_may_not_start_a_sign_in(connect, site):
+    class Noting(httpx2.Auth):
+        def auth_flow(self, request):
+            request.headers["may-sign-in"] = str(request.extensions["sign_in"])
+            yield request
+
+    def listen(exchange):
+        stamp = {"io.modelcontextprotocol/subscriptionId": exchange.message["id"]}
+        params = {**exchange.message["params"], "_meta": stamp}
+        notice = {"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": params}
+        exchange.stream(b"data: %s\n\n" % json.dumps(notice).encode())
+
+    site.revision, site.on["subscriptions/listen"] = MODERN, listen
+    connect(site.url, auth=Noting(), on_fault=lambda reason: None).subscribe()
+    listens = until(lambda: len(found := site.all("subscriptions/listen")) > 1 and found)
+    assert [each.headers["may-sign-in"] for each in listens[:2]] == ["True", "False"]

@@ -208,7 +208,14 @@ def test_a_refresh_without_a_new_refresh_token_keeps_the_old():
 
 @pytest.mark.parametrize(
     "page",
-    [(0, "ReadTimeout"), (503, "Busy"), (429, {"error": "x"}), (403, "<html>"), (400, {"error": "server_error"})],
+    [
+        (0, "ReadTimeout"),
+        (503, "Busy"),
+        (429, {"error": "x"}),
+        (403, "<html>"),
+        (400, "<html>"),
+        (400, {"error": "server_error"}),
+    ],
 )
 def test_a_refresh_that_fails_for_a_passing_reason_keeps_the_tokens(page):
     world = signed_in()

@@ -426,6 +426,7 @@ def test_a_result_waits_for_redis_to_come_back(redis):
 @pytest.mark.parametrize(
     ("make", "advice"),
     [
+        (lambda: with_tasks(OneTool(), ["work"]), "takes a Server"),
         (lambda: with_tasks(server_of(), "work"), "a list of the names"),
         (lambda: with_tasks(server_of(), ["wrok"]), "no tool 'wrok'"),
         (lambda: with_tasks(tasks_of(), ["work"]), "one call"),

@@ -20,7 +20,7 @@ from sansio_mcp import (
     RpcError,
     ToolResult,
 )
-from sansio_mcp.client import InvalidResult
+from sansio_mcp.client import InvalidResult, Limits
 from sansio_mcp.testing import Client
 from sansio_mcp_adapters.client import _tasks, connect, connect_async
 from sansio_mcp_adapters.tasks import TaskLimits, with_tasks
@@ -97,6 +97,15 @@ def test_start_task_gives_the_result_if_no_task_was_made():
         assert result.joined_text == "Done."
         with pytest.raises(TypeError, match="no task was made"):
             client.follow_task(result)
+
+
+def test_start_task_gives_up_on_a_server_that_asks_for_ever():
+    def work(request, reporter):
+        return InputRequired({f"q{(round := (request.state or 0) + 1)}": FormQuestion("hello", TEXT)}, state=round)
+
+    client = connect(server_of(OneTool(work)), answer=answer, limits=Limits(rounds=2))
+    with client, pytest.raises(RpcError, match="limit of 2"):
+        client.start_task("work")
 
 
 def test_another_client_resumes_a_task_through_another_server(processes, tmp_path):

@@ -197,3 +197,11 @@ def test_questions_have_limits():
         script.outcome(Call.call_tool("work"), needs(a=ROOTS, b=ROOTS))
     with pytest.raises(InvalidResult, match="limit of 2 times"):
         script.outcome(Call.call_tool("work"), *[needs()] * 3)
+
+
+@pytest.mark.parametrize(("sampling", "is_asked"), [({}, False), ({"tools": {}}, True)])
+def test_sampling_with_tools_needs_its_capability(sampling, is_asked):
+    script = opened(OLD, answer=decline, capabilities={"sampling": sampling})
+    script.says(id="q", method="sampling/createMessage", params={"messages": [], "maxTokens": 1, "tools": []})
+    assert bool(script.all(Asked)) == is_asked
+    assert [each["error"]["code"] for each in script.sent] == [-32602] * (not is_asked)

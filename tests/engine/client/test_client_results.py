@@ -5,7 +5,7 @@ from client_script import NEW, OLD, opened, text, tool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sansio_mcp import Completions, RpcError, TextContent, ToolResult, from_wire, to_wire
+from sansio_mcp import Completions, ResourceNotFound, RpcError, TextContent, ToolResult, from_wire, to_wire
 from sansio_mcp.client import Call, InvalidResult, Limits
 
 SUM = {"type": "object", "properties": {"sum": {"type": "integer"}}, "required": ["sum"]}
@@ -241,3 +241,33 @@ def test_a_header_mismatch_leads_to_one_fresh_list_and_one_retry():
     call = script.start(Call.call_tool("a"))
     script.refuses(-32020)
     assert script.is_done(call)
+
+
+@pytest.mark.parametrize("member", ["outputSchema", "annotations", "_meta"])
+def test_a_tool_is_kept_although_an_optional_object_is_written_as_a_list(member):
+    script = opened()
+    assert names(script.outcome(Call.list_tools(), {"tools": [tool("a", **{member: []}), "b"]})) == "a"
+    assert len(script.faults) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "code", "data", "is_missing"),
+    [
+        (lambda: Call.read_resource("a://b"), -32002, {}, True),
+        (lambda: Call.read_resource("a://b"), -32602, {"uri": "a://b"}, True),
+        (lambda: Call.read_resource("a://b"), -32602, {}, False),
+        (lambda: Call.call_tool("t"), -32002, {"uri": "a://b"}, False),
+    ],
+)
+def test_a_missing_resource_is_known_by_its_code_whatever_the_words(call, code, data, is_missing):
+    script = opened()
+    started = script.start(call())
+    script.refuses(code, "Nothing there", **data)
+    with pytest.raises(RpcError, match="Nothing there") as caught:
+        script.result(started)
+    assert (isinstance(caught.value, ResourceNotFound), caught.value.code) == (is_missing, code)
+
+
+def test_arguments_given_as_keywords_are_advised_into_a_dict():
+    with pytest.raises(TypeError, match=r"in a dict, as in \{'city'"):
+        Call.call_tool("weather", city="Oslo")

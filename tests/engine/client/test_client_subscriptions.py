@@ -1,7 +1,7 @@
 """Subscriptions, in both eras."""
 
 import pytest
-from client_script import OLD, greeting, opened
+from client_script import DISCOVERED, OLD, Script, greeting, opened
 
 from sansio_mcp import ResourceUpdated, RpcError
 from sansio_mcp.client import Call, Notification
@@ -129,3 +129,24 @@ def test_with_a_handshake_each_resource_is_a_request():
         ("resources/unsubscribe", "a://1"),
         ("resources/subscribe", "a://2"),
     ]
+
+
+def test_a_subscription_to_which_the_server_agrees_in_nothing_is_not_kept_open():
+    script = opened()
+    call = script.start(Call.subscribe())
+    request = script.last
+    acknowledge(script, {})
+    script.replies({}, to=request)
+    script.wait(1000)
+    assert (script.result(call), script.methods, script.faults) == (None, [LISTEN, "notifications/cancelled"], [])
+
+
+def test_a_subscription_outlives_a_reconnect_that_is_given_up():
+    script = Script()
+    script.outcome(Call.open(), DISCOVERED)
+    script.start(Call.subscribe())
+    acknowledge(script)
+    script.cancel(script.start(Call.reconnect()))
+    script.replies(DISCOVERED)
+    script.wait(100)
+    assert script.methods.count(LISTEN) == 2

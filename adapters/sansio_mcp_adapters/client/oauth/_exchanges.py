@@ -117,7 +117,8 @@ class Client:
 def _kind_of_failure(answer: Answer) -> type[OAuthError]:
     """RFC 6749 refuses with 400 or 401. Some providers do it with 200 or 403, and then the error code tells."""
     code = text(answer.members(), "error")
-    if code in _PASSING_ERRORS or answer.status not in ((200, 400, 401, 403) if code else (400, 401)):
+    is_a_page = answer.body.lstrip().startswith(b"<")  # From a proxy, which knows nothing of the token.
+    if is_a_page or code in _PASSING_ERRORS or answer.status not in ((200, 400, 401, 403) if code else (400, 401)):
         return OAuthError
     return UnknownClient if code in ("invalid_client", "unauthorized_client") else Refused
 

@@ -26,7 +26,8 @@ class OAuth(FlowAuth):
     - `store`: where tokens are kept: the path of a file, or a `TokenStore`. By default, in this object.
     - `name`: what the authorization server calls your program when it asks the person for consent.
     - `scopes`: permissions to ask for, besides those that the server demands.
-    - `client_id`, `client_secret`: a client that you registered with the authorization server yourself.
+    - `client_id`, `client_secret`: a client that you registered with the authorization server yourself. Give `issuer`
+      too: otherwise the MCP server says where the secret is sent.
     - `metadata_url`: where you publish a client metadata document, for authorization servers that accept one.
     - `issuer`: the authorization server to use, whichever one the MCP server names.
     - `redirect_uri`: where the browser is sent back to. By default, a free port of 127.0.0.1.
