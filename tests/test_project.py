@@ -243,6 +243,7 @@ def test_values_are_immutable():
             kind.__new__(kind).anything = 1
 
 
+@pytest.mark.slow
 def test_a_users_code_passes_mypy_strict(tmp_path):
     python(
         "-m",
@@ -256,6 +257,7 @@ def test_a_users_code_passes_mypy_strict(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_the_installed_package_runs_the_clock_and_the_command_line(source, tmp_path):
     project, site = tmp_path / "project", tmp_path / "site"
     for folder in ("src", "adapters"):

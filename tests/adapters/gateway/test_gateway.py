@@ -260,6 +260,7 @@ async def test_a_dead_upstream_costs_only_its_own_calls_and_comes_back(caplog):
 
 
 @in_asyncio
+@pytest.mark.slow
 async def test_an_upstream_that_never_answers_holds_up_no_other():
     silent = Upstream([sys.executable, "-c", "import sys; sys.stdin.read()"])
     async with Gateway({"silent": silent, "a": upstream(shop := Shop("a"))}) as gateway, client_of(gateway) as client:

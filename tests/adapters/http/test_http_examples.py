@@ -97,6 +97,7 @@ def test_tokens_and_a_server_for_each_caller(monkeypatch):
         assert send(read, **wrong).status == 401
 
 
+@pytest.mark.slow
 def test_the_fastapi_example_passes_mypy():
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", EXAMPLES / "http_fastapi.py"]
     checked = subprocess.run(command, cwd=EXAMPLES.parents[1], capture_output=True, text=True)

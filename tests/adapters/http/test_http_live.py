@@ -283,6 +283,7 @@ def test_a_tool_that_hangs_keeps_its_place_until_it_ends(live, key):
 
 @pytest.mark.parametrize("name", COMMANDS)
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+@pytest.mark.slow
 def test_a_signal_ends_the_server_despite_an_open_stream_and_a_hung_tool(name, number, key):
     # It is hypercorn's supervisor that handles signals for its trio worker.
     with Live(COMMANDS[name].replace("--workers 0", "--workers 1")) as live:
@@ -296,6 +297,7 @@ def test_a_signal_ends_the_server_despite_an_open_stream_and_a_hung_tool(name, n
             assert listening.message()["result"]["resultType"] == "complete"
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_a_hung_tool_under_a_worker_of_one_thread(key):
     command = "gunicorn web_site:wsgi --bind fd://{} --no-control-socket --timeout 0 --graceful-timeout 600"
     with Live(command) as live:

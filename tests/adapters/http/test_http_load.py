@@ -60,6 +60,7 @@ async def until(condition):
     [(ECHO, {"max_requests": 50}), (LISTEN, {"max_streams": 50}), (NESTED, {"max_held_bytes": 50 * NESTED_WEIGHT})],
     ids=["requests", "streams", "memory"],
 )
+@pytest.mark.slow
 def test_a_named_caller_gets_nearly_all_and_leaves_room_for_the_next(ask, settings):
     assert len(fill(Endpoint(make_server(), **settings), ask)) == 50
     endpoint = Endpoint(make_server(), auth=NAMED, **settings)
@@ -263,6 +264,7 @@ def test_wsgi_has_no_deadline():
 
 @pytest.mark.parametrize("app", ["unwinding", "mounted"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+@pytest.mark.slow
 def test_past_the_graceful_limit_a_scope_is_still_left(key, app, number):
     with Live(f"uvicorn web_site:{app} --factory --fd {{}} --timeout-graceful-shutdown 0") as live:
         assert live.open(call("hold", key, progress=True)).message()

@@ -103,6 +103,7 @@ def test_twenty_tasks_make_one_refresh(site, loop):
 
 
 @pytest.mark.parametrize("loop", [None, "asyncio"])
+@pytest.mark.slow
 def test_a_slow_person_does_not_use_up_the_timeout(site, loop):
     timeout = 1.5
 

@@ -166,6 +166,7 @@ def test_a_deadline_in_the_scope_fails_a_def_once_its_thread_is_done(adapter, la
 
 
 @pytest.mark.parametrize("has_passed", [False, True], ids=["before its deadline", "after it"])
+@pytest.mark.slow
 def test_serving_ends_well_with_a_thread_stuck_inside_a_cancel_scope(adapter, lab, has_passed, caplog):
     @asynccontextmanager
     async def scope(request, context):

@@ -116,6 +116,7 @@ def test_a_forked_child_ends_with_its_status_and_serves_nothing(adapter, kind):
 
 
 @each_runtime
+@pytest.mark.slow
 def test_a_stuck_thread_that_prints_does_not_abort_the_exit(adapter):
     with child(adapter, {"grace": 0}) as wire:
         errors = in_thread(lambda: [each for each in wire.process.stderr if b"Fatal" in each])

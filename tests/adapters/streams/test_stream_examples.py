@@ -51,6 +51,7 @@ def test_an_example_of_a_loop_is_short():
 
 
 @pytest.mark.parametrize("loop", ["tick", *SHOUTERS])
+@pytest.mark.slow
 def test_an_example_does_every_duty(loop):
     with process(Path(__file__).with_name("stream_loops.py"), loop) as wire:
         assert (wire.process.communicate(), wire.process.returncode) == ((b"", b""), 0)

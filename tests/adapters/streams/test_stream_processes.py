@@ -133,6 +133,7 @@ def test_a_closed_pipe_is_a_quiet_end(adapter):
 
 
 @each_runtime
+@pytest.mark.slow
 def test_the_process_exits_after_the_grace_time_with_work_stuck(adapter):
     with child(adapter, {"grace": 0.05}) as wire:
         wire.send(call(1, "stick", _meta=progress(1)), call(2, "async_wait", _meta=progress(2)))
@@ -174,6 +175,7 @@ def test_ctrl_c_ends_a_server_whose_reader_has_stalled(adapter):
 
 
 @each_adapter
+@pytest.mark.slow
 def test_sigterm_ends_the_process_whatever_is_stuck(adapter):
     with child(adapter) as wire:
         wire.ask(call(1, "stick", _meta=progress(1)))
@@ -196,6 +198,7 @@ def test_a_line_of_200_mb_costs_one_error_and_little_memory(adapter):
 @needs_proc
 @each_adapter
 @pytest.mark.timeout(900)  # It is all computing, so a busy machine makes it many times longer.
+@pytest.mark.slow
 def test_100_000_piped_calls_are_all_answered_in_flat_memory_though_the_reader_stalls(adapter):
     request = call(0, "echo" if adapter == "stdio" else "async_echo", {"text": "x" * 200}).replace(b": 0", b": %d", 1)
     with child(adapter, {"patience": FOR_EVER}) as wire:

@@ -209,6 +209,7 @@ def test_tasks_wait_their_turn_and_one_that_is_cancelled_meanwhile_never_runs():
     assert ran == [0, 2]
 
 
+@pytest.mark.slow
 def test_running_and_waiting_tasks_outlive_their_lease_and_their_time_to_live(tmp_path):
     gate = threading.Event()
     limits = TaskLimits(running=1, lease_ms=1500, ttl_ms=500)

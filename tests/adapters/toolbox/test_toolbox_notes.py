@@ -115,6 +115,7 @@ async def by_hand(request: CallTool, database: Database) -> None:
 """
 
 
+@pytest.mark.slow
 def test_a_users_code_keeps_its_types_under_strict_mypy(tmp_path):
     (tmp_path / "user.py").write_text(USERS_CODE)
     command = [sys.executable, "-m", "mypy", "--strict", EXAMPLE, tmp_path / "user.py"]

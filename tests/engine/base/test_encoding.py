@@ -14,14 +14,23 @@ from sansio_mcp._base import json as engine_json
 from sansio_mcp._base.json import decode, echo, encode, parse_json
 
 TEXT = st.text(st.characters(max_codepoint=0x9F) | st.sampled_from('\\"\u2028\u2029é🙂'))
-NUMBER = st.from_regex(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?([eE][+-]?[0-9]{1,3})?", fullmatch=True)
-STRING = st.from_regex(r'"([a\x7f\x01é🙂]|\\[nbx/"\\]|\\u(d83d|de42|0000|00e9|D800|zz))*"', fullmatch=True)
+FRACTION = st.text("0123456789", min_size=1, max_size=30).map(".{}".format)
+EXPONENT = st.builds("{}{}".format, st.sampled_from(["e", "E", "e+", "e-", "E-0"]), st.integers(0, 999))
+NUMBER = st.builds(
+    "{}{}{}{}".format,
+    st.sampled_from(["", "-"]),
+    st.integers(0, 10**31),
+    st.just("") | FRACTION,
+    st.just("") | EXPONENT,
+)
+ESCAPES = [f"\\{each}" for each in [*'nbx/"\\', "ud83d", "ude42", "u0000", "u00e9", "uD800", "uzz"]]
+STRING = st.lists(st.sampled_from([*"a\x7f\x01é🙂", *ESCAPES])).map(lambda pieces: f'"{"".join(pieces)}"')
 ODD = st.sampled_from(["true", "null", "NaN", "-Infinity", "01", "1.", "-", "-0", "1" * 5000, " 1\t", "\x0c1", "1,"])
 JSON_TEXT = st.recursive(
     NUMBER | STRING | ODD,
     lambda inner: (
-        st.lists(inner).map(lambda items: f"[{','.join(items)}]")
-        | st.lists(st.tuples(STRING, inner).map(":".join)).map(lambda members: f"{{{','.join(members)}}}")
+        st.lists(inner, max_size=3).map(lambda items: f"[{','.join(items)}]")
+        | st.lists(st.tuples(STRING, inner).map(":".join), max_size=3).map(lambda members: f"{{{','.join(members)}}}")
     ),
     max_leaves=6,
 )
