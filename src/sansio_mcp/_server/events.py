@@ -1,7 +1,7 @@
 """What `Protocol.events()` yields, and what `Protocol.send()` takes."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from .._base import envelope
 from .._base.envelope import RequestId
@@ -169,9 +169,9 @@ class Request:
         except RpcError as error:
             return self.fail(error)
 
-    def _complete(self, result: Any) -> Step:
-        """Each class of request has its own."""
-        raise NotImplementedError
+    if TYPE_CHECKING:  # Each class of request has its own.
+
+        def _complete(self, result: Any) -> Step: ...
 
     def _complete_otherwise(self, result: Any) -> Step:
         from .._values.extensions import ExtensionResult

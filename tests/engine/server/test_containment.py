@@ -144,6 +144,19 @@ def test_a_forked_child_gets_no_reply_to_send(monkeypatch):
     server = server_of(OneTool(work))
     with pytest.raises(SystemExit):
         server.handle(open_call(server)[1], print)
+    monkeypatch.undo()
+    with pytest.raises(SystemExit):
+        asyncio.run(server.handle_async(open_call(server)[1], print))
+
+
+@pytest.mark.parametrize("give_up", [Protocol.cancel, Protocol.time_out])
+def test_a_request_that_was_given_up_asks_nothing_more(give_up):
+    protocol = Protocol(server_of())
+    _, event = events_of(protocol, initialize() + call(1))
+    question = InputRequired({"roots": RootsQuestion()})
+    assert b"roots/list" in protocol.send(event.reply(question))
+    give_up(protocol, event)
+    assert protocol.send(event.reply(question)) == b""
 
 
 @pytest.mark.parametrize("in_batch", [False, True])

@@ -1,5 +1,7 @@
 """A request from its arrival to its end: replies, progress, logs and cancellation."""
 
+import asyncio
+
 import pytest
 
 from conversation import (
@@ -46,6 +48,23 @@ def test_a_request_says_what_it_is():
     assert (new.revision, new.client_info, new.meta, new.answers, new.state) == ("2026-07-28", info, meta, {}, None)
     assert (bare.revision, repr(bare)) == ("2025-11-25", "<CallTool 'work' id=1>")
     assert isinstance(new, CallTool)
+    assert (old.method, old.params) == ("tools/call", {"name": "work", "arguments": {}})
+
+
+@pytest.mark.parametrize(("info", "cause"), [({"name": "c"}, "'version'"), ("c", "clientInfo")])
+def test_a_client_must_give_its_name_and_version(info, cause):
+    meta = {**MODERN, "io.modelcontextprotocol/clientInfo": info}
+    (refusal,) = events_of(Protocol(server_of()), call(1, _meta=meta))
+    assert (refusal.error.code, cause in refusal.error.message) == (-32602, True)
+
+
+def test_only_a_request_can_be_handled():
+    server = server_of()
+    (pong,) = events_of(Protocol(server), ping(1))
+    with pytest.raises(LocalProtocolError, match=r"goes to Protocol\.send"):
+        server.handle(pong, print)
+    with pytest.raises(LocalProtocolError, match=r"goes to Protocol\.send"):
+        asyncio.run(server.handle_async(pong, print))
 
 
 def test_requests_are_answered_in_any_order_and_once():

@@ -230,6 +230,25 @@ def test_an_async_scope_is_never_left_while_its_method_runs_in_a_thread(may_wait
     assert log == expected
 
 
+def test_a_method_that_waited_for_a_thread_does_not_start_once_its_scope_is_left():
+    runs, queued = [], []
+
+    @asynccontextmanager
+    async def scope(request, context):
+        yield
+
+    async def cancelled_in_the_queue(function):
+        queued.append(function)
+        raise asyncio.CancelledError
+
+    server = server_of(Plain(lambda *_: runs.append("late")), scope=scope)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(server.handle_async(open_call(server)[1], print, to_thread=cancelled_in_the_queue))
+    (job,) = queued
+    job()
+    assert runs == []
+
+
 @pytest.mark.parametrize("application", [Plain, Async])
 def test_a_refusal_passes_through_a_task_group_as_it_is(application):
     @asynccontextmanager

@@ -19,6 +19,7 @@ from sansio_mcp import (
     ToolResult,
     Wrapper,
 )
+from sansio_mcp.client import Call
 from sansio_mcp.testing import Client
 
 
@@ -75,6 +76,16 @@ def test_a_renamed_request_is_the_same_request():
     assert (twin.name, event.name, event.arguments) == ("other", "work", {"added": 1})
     assert protocol.send(twin.reply(ToolResult([]))) != b""
     assert protocol.in_flight == 0
+
+
+def test_a_prompt_can_be_renamed_too():
+    event = Client(server_of(INNER), run=asyncio.run).start(Call.get_prompt("ask")).request
+    assert (event.renamed("other").name, event.name) == ("other", "ask")
+
+
+def test_a_tool_is_found_under_its_outer_name():
+    server = server_of(Prefixed(INNER))
+    assert (server.find_tool("my_work").description, server.find_tool("work")) == ("Works.", None)
 
 
 def test_forwarding_by_hand_fails_in_a_test_as_it_would_under_an_adapter(caplog):
