@@ -10,6 +10,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from enum import EnumType
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -179,7 +180,7 @@ def forms(name, value):
     A form has names, kinds and defaults. Annotations print differently in each version of Python; mypy holds those.
     """
     constructor = getattr(value, "__init__", None) if inspect.isclass(value) else value
-    if not (inspect.isfunction(constructor) or inspect.ismethod(constructor)):
+    if isinstance(value, EnumType) or not (inspect.isfunction(constructor) or inspect.ismethod(constructor)):
         yield name
         return
     parameters = [

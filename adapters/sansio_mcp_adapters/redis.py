@@ -15,7 +15,7 @@ from sansio_mcp import Change, ChangesMissed, ListChanged, Notice, ResourceUpdat
 
 from ._changes import Changes
 from ._io.files import log_failure
-from ._io.redis_client import RedisError, open_redis
+from ._io.redis_client import open_redis
 
 __all__ = ["RedisChanges"]
 
@@ -109,7 +109,7 @@ class _Link:
     def _send(self, message: str) -> None:
         """It may arrive twice, which does a change notice no harm."""
         while not self._closed.is_set():
-            with suppress(RedisError):
+            with suppress(Exception):  # Not RedisError alone: `close` takes the socket away under the library.
                 self._redis.publish(self._channel, message)
                 return
             self._closed.wait(_RETRY_SECONDS)
@@ -120,7 +120,7 @@ class _Link:
                 with closing(self._redis.pubsub()) as subscription:
                     subscription.subscribe(self._channel)
                     self._receive_all(subscription)
-            except Exception as error:  # Not RedisError alone: `close` takes the socket away under the library.
+            except Exception as error:
                 if not self._is_down and not self._closed.is_set():
                     log_failure(error, "listening to Redis for changes")
                 self._is_down = True

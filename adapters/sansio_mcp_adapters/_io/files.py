@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -35,6 +36,15 @@ def read_some(file: Any) -> bytes:
     if data is None:
         raise BlockingIOError("The input had nothing to read, and did not wait. Give a file that blocks.")
     return data
+
+
+def pipe_reader(pipe: Any) -> Callable[[], bytes]:
+    """`read_some` for an unbuffered pipe that blocks, through one buffer.
+
+    `read` allocates READ_SIZE and shrinks it. With several threads, that leaves glibc's heap megabytes of holes.
+    """
+    buffer = memoryview(bytearray(READ_SIZE))
+    return lambda: bytes(buffer[: pipe.readinto(buffer)])
 
 
 def has_input(file: Any) -> bool:

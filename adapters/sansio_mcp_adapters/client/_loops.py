@@ -5,11 +5,10 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import copy_context
-from functools import partial
 from inspect import isawaitable
 from typing import IO, Any, TypeVar
 
-from .._io.files import read_some
+from .._io.files import pipe_reader
 from .._io.runtime import Runtime, Signal, ThreadCall, current_runtime
 from .._io.workers import Workers
 from ._waiting import Job, Receive, Waiting, contained
@@ -63,7 +62,7 @@ class Loop(Waiting):
     def reading(self, pipe: IO[bytes]) -> AbstractContextManager[Receive]:
         if not _CAN_POLL_PIPES:
             return super().reading(pipe)
-        return self._runtime.reading(pipe.fileno(), partial(read_some, pipe))
+        return self._runtime.reading(pipe.fileno(), pipe_reader(pipe))
 
     async def write(self, pipe: IO[bytes], data: bytes) -> None:
         if not _CAN_POLL_PIPES:

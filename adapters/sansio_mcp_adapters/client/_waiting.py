@@ -14,7 +14,7 @@ from functools import partial
 from inspect import iscoroutine
 from typing import IO, Any, Protocol, TypeVar, cast
 
-from .._io.files import log_failure, read_some, write_all
+from .._io.files import log_failure, pipe_reader, write_all
 
 _T = TypeVar("_T")
 
@@ -63,7 +63,7 @@ class Waiting(ABC):
         """Cancels the other tasks."""
 
     def reading(self, pipe: IO[bytes]) -> AbstractContextManager[Receive]:
-        return nullcontext(partial(self.block, partial(read_some, pipe)))
+        return nullcontext(partial(self.block, pipe_reader(pipe)))
 
     async def write(self, pipe: IO[bytes], data: bytes) -> None:
         await self.block(partial(write_all, pipe, data))

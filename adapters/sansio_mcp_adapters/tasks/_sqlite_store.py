@@ -71,7 +71,7 @@ class _Line:
         try:
             if self._database is None:
                 self._database = sqlite3.connect(
-                    self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                    self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
                 )
                 with suppress(sqlite3.OperationalError):  # It does not wait for another process that is doing the same.
                     self._database.execute("PRAGMA journal_mode = WAL").fetchall()
