@@ -21,6 +21,13 @@ CONTENDERS = (
         f"{_PROXY}; given a connected client, which FastMCP warns may mix callers' contexts",
         QUIET_FASTMCP | {"ONE_SESSION": "1"},
     ),
+    Contender(
+        "FastMCP's proxy, untuned",
+        FASTMCP,
+        "fastmcp_proxy.py",
+        "`create_proxy`, with no banner or logging, and otherwise defaults",
+        {"FASTMCP_LOG_ENABLED": "false", "UNTUNED": "1"},
+    ),
 )
 
 

@@ -18,4 +18,7 @@ async def serve_on_one_session():
         await serve(client)
 
 
-uvloop.run(serve_on_one_session() if "ONE_SESSION" in os.environ else serve(upstream))
+if "UNTUNED" in os.environ:
+    create_proxy(upstream).run(show_banner=False)
+else:
+    uvloop.run(serve_on_one_session() if "ONE_SESSION" in os.environ else serve(upstream))

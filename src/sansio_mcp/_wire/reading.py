@@ -105,6 +105,8 @@ class _ClassReader:
         # A required member that is missing is read as null, and its hook then says what it must be.
         self._required = {member: None for member, field in self._members.items() if field.default is attrs.NOTHING}
         self._nullable = {member for member, field in self._members.items() if _takes_none(field.type)}
+        self._omitted = {member for member, field in self._members.items() if fields.is_omitted_at_default(field)}
+        self._alone = [member for member, field in self._members.items() if field.metadata.get("one_stands_alone")]
         # cattrs gathers the constructor's arguments in a dict. The fields are numbered, because it takes their
         # overrides as keywords, which a field named `converter` would clash with.
         numbered: list[Any] = []
@@ -126,8 +128,8 @@ class _ClassReader:
             raise Mismatch(repr(self._tag), shape, "type")
         # Many peers write null for what they leave out.
         given = {member: each for member, each in members.items() if each is not None or member in self._nullable}
-        for member, field in self._members.items():
-            if field.metadata.get("one_stands_alone") and isinstance(given.get(member), dict):
+        for member in self._alone:
+            if isinstance(given.get(member), dict):
                 given[member] = [given[member]]
         arguments = self._gather(self._required | given)
         remainder = {member: each for member, each in members.items() if self._is_lost(member, each, arguments)}
@@ -145,9 +147,9 @@ class _ClassReader:
         """Whether writing the value's fields might not give this member back."""
         if (field := self._members.get(member)) is None or shape is None:
             return True
-        if field.metadata.get("one_stands_alone"):
+        if member in self._alone:
             return isinstance(shape, list) and len(shape) == 1
-        if not fields.is_omitted_at_default(field):
+        if member not in self._omitted:
             return False
         default = field.default.factory() if hasattr(field.default, "factory") else field.default
         return bool(arguments[field.alias] == default)
