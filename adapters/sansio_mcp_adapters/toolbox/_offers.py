@@ -49,7 +49,7 @@ class Offer:
         self.function = function
         self.tags = tag_set(options.pop("tags", ()))
         self.is_async = function.is_async
-        self.schema = function.shapes.root(function.arguments.schema(is_output=False))
+        self.schema = function.shapes.document.root(function.arguments.schema(is_output=False))
 
 
 def tag_set(tags: Iterable[str]) -> frozenset[str]:
@@ -128,7 +128,7 @@ class _Completer:
         self._typed, *self._others = self.function.arguments.by_key or [""]
         if not self._typed or not known.issuperset(self._others):
             raise Unservable(f"it must take the text typed so far, and then any of {sorted(known)}")
-        self._mender = Mender(self.function.shapes.root(self.function.arguments.schema(is_output=False)))
+        self._mender = Mender(self.function.shapes.document.root(self.function.arguments.schema(is_output=False)))
         self._write = Shapes(types, is_output=True).of(list[Any], Scope({})).write
 
     def serve(self, request: GetCompletions, reporter: Reporter, context: Any) -> Any:

@@ -114,7 +114,7 @@ def for_tool(function: Function, types: Types) -> tuple[JsonSchema | None, Finis
             return ToolResult(map(_block, value))
         return ToolResult.structured(_written(shape, value, function))
 
-    return shapes.root(shape.schema) if has_schema else None, finish
+    return shapes.document.root(shape.schema) if has_schema else None, finish
 
 
 def _block(value: Any) -> Any:

@@ -1,14 +1,12 @@
 """From an annotation to its shape."""
 
-import re
 import sys
 from collections import abc, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from enum import Enum, Flag
-from functools import partial, reduce
+from functools import partial
 from inspect import cleandoc, formatannotation
-from operator import getitem
 from types import NoneType, SimpleNamespace, UnionType
 from typing import (
     Annotated,
@@ -26,9 +24,10 @@ from typing import (
 
 from . import _annotations, _records, _scalars, _shapes
 from ._annotations import package_of
-from ._json_schema import DEFINITIONS, JsonSchema, adopt, classes, kinds
+from ._document import Document
+from ._json_schema import classes, kinds
 from ._members import QUALIFIERS, declare, documented, is_alias
-from ._shapes import Convert, Mismatch, Shape, Unservable, blaming, built, once, unchanged, unresolved
+from ._shapes import Convert, Mismatch, Shape, Unservable, blaming, built, unchanged, unresolved
 
 _LISTS: dict[Any, Any] = {
     **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
@@ -72,17 +71,9 @@ class Shapes:
     def __init__(self, types: Types, *, is_output: bool, write_any: Convert | None = None) -> None:
         self._added, self._records = types.added, types.records
         self._is_output = is_output
-        self._unfinished: set[Any] = set()
-        self._finished: dict[Any, Shape] = {}
-        self._recursive: dict[Any, str] = {}
         self._write_any = write_any or _ByValue(types).write
-        self.definitions: dict[str, JsonSchema] = {}
-
-    def root(self, schema: JsonSchema) -> JsonSchema:
-        """The schema as a document of its own."""
-        if "type" not in schema and kinds(schema, self.definitions) == {"object"}:
-            schema = {"type": "object", **schema}
-        return {**schema, "$defs": self.definitions} if self.definitions else schema
+        self.document = Document()
+        self.definitions = self.document.definitions
 
     def of(self, annotation: Any, scope: Scope) -> Shape:
         origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
@@ -103,7 +94,7 @@ class Shapes:
         if origin in _LISTS or origin in _SETS or origin in _MAPPINGS:
             return self._of_collection(annotation, origin, arguments, scope)
         if isinstance(origin, type) and _is_pydantics(origin):
-            return self._adopted(_pydantic().of_class(annotation, origin, self._is_output), origin.__name__)
+            return self.document.adopted(_pydantic().of_class(annotation, origin, self._is_output), origin.__name__)
         if isinstance(origin, type):
             return self._of_class(origin, [self.of(each, scope) for each in arguments])
         return self._of_indirection(annotation, origin, arguments, scope)
@@ -118,12 +109,12 @@ class Shapes:
                     shape = _annotations.bounded(self.of(inner, scope), notes, self.definitions)
                     return _annotations.described(shape, notes)
             rules = [each for each in notes if not _annotations.is_field(each)]
-            shape = self._adopted(_pydantic().of_annotation(inner, rules, discriminator, self._is_output))
+            shape = self.document.adopted(_pydantic().of_annotation(inner, rules, discriminator, self._is_output))
         else:
             shape = _annotations.bounded(self.of(inner, scope), notes, self.definitions)
             if theirs:
                 shape = _pydantic().around(shape, theirs, self._is_output)
-                shape = self._adopted(shape) if "$defs" in shape.schema else shape
+                shape = self.document.adopted(shape) if "$defs" in shape.schema else shape
         return _annotations.described(shape, notes)
 
     def _holds_ours(self, annotation: Any) -> bool:
@@ -149,21 +140,21 @@ class Shapes:
         if arguments and getattr(origin, "__name__", None) in QUALIFIERS:
             return self.of(arguments[0], scope)
         if is_alias(origin) and package_of(origin) == "pydantic":  # JsonValue.
-            return self._adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
+            return self.document.adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
         if is_alias(origin):
             given = [self.of(each, scope) for each in arguments]
             inner = Scope(_records.namespace_of(origin), dict(zip(origin.__type_params__, given, strict=False)))
-            return self._named(_key(origin, given), origin.__name__, lambda: self.of(origin.__value__, inner))
+            return self.document.named(_key(origin, given), origin.__name__, lambda: self.of(origin.__value__, inner))
         if isinstance(annotation, ForwardRef | str):  # What is left of an alias that names itself.
             text = annotation if isinstance(annotation, str) else annotation.__forward_arg__
             key = (text, id(scope.namespace))
-            return self._named(key, text, lambda: self.of(evaluate(text, scope.namespace), scope))
+            return self.document.named(key, text, lambda: self.of(evaluate(text, scope.namespace), scope))
         raise _unknown(annotation)
 
     def _of_union(self, annotation: Any, members: tuple[Any, ...], scope: Scope) -> Shape:
         if sum(map(_is_pydantics, members)) > 1 and not self._holds_ours(annotation):
             # A model ignores members that it does not know, so the first to fit may not be the one that fits best.
-            return self._adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
+            return self.document.adopted(_pydantic().of_annotation(annotation, (), None, self._is_output))
         if int in members and float in members:  # Either would take the other's values, and change their type.
             others = [self.of(each, scope) for each in members if each not in (int, float)]
             return _shapes.union([*others, _scalars.INT_OR_FLOAT], self.definitions)
@@ -198,7 +189,7 @@ class Shapes:
         if issubclass(cls, Enum):
             return _described(cls, _scalars.choice(cls, cls))
         if _records.is_record(cls):
-            return self._named(_key(cls, arguments), cls.__name__, partial(self._of_record, cls, arguments))
+            return self.document.named(_key(cls, arguments), cls.__name__, partial(self._of_record, cls, arguments))
         if shape := _scalars.standard(cls, is_output=self._is_output):
             return shape
         raise _unknown(cls)
@@ -214,7 +205,8 @@ class Shapes:
             with blaming(f"{cls.__name__}.{field.attribute}"):
                 members.append(declare(field, lambda each: self.of(each, scope), words, is_output=self._is_output))
         shape = _described(cls, _records.record(cls, members, is_output=self._is_output))
-        if not arguments and not self._recursive:  # A `$ref` would mean nothing in another function's schema.
+        # A `$ref` would mean nothing in another function's schema.
+        if not arguments and not self.document.has_references:
             if len(self._records) >= _MOST_RECORDS:
                 self._records.clear()
             self._records[cls, self._is_output] = shape
@@ -232,7 +224,7 @@ class Shapes:
 
     def _of_added(self, cls: Any) -> Shape:
         added = self._added[cls]
-        schema = self._adopted(added, cls.__name__).schema
+        schema = self.document.adopted(added, cls.__name__).schema
         admitted = classes(schema, self.definitions)
 
         def read(value: Any) -> Any:
@@ -246,49 +238,6 @@ class Shapes:
             return added.write(value)
 
         return Shape(schema, read, write, cls)
-
-    def _adopted(self, foreign: Shape, name: str = "Root") -> Shape:
-        """A shape whose schema was a document of its own, as a part of this one."""
-
-        def follow(reference: str) -> JsonSchema:
-            steps = [step.replace("~1", "/").replace("~0", "~") for step in reference.split("/")]
-            try:
-                target = reduce(getitem, steps, {"#": foreign.schema})
-            except (KeyError, TypeError):
-                raise Unservable(f"its schema refers to {reference!r}, which is not within it") from None
-            key, own_name = (foreign.read, foreign.cls, reference), steps[-1] if steps[1:] else name
-            return self._named(key, own_name, lambda: foreign._replace(schema=adopt(target, follow))).schema
-
-        return foreign._replace(schema=follow("#"))
-
-    def _named(self, key: Any, name: str, build: Callable[[], Shape]) -> Shape:
-        """Hosts fail on `$ref`, so a type is written out in full, except where it stands inside a recursion."""
-        if key in self._unfinished or (key in self._recursive and self._unfinished):
-            while key not in self._recursive:
-                name = re.sub(r"\W", "_", name, flags=re.A)
-                if name in self._recursive.values():
-                    name += "_"
-                else:
-                    self._recursive[key] = name
-            return Shape(
-                {"$ref": DEFINITIONS + self._recursive[key]},
-                lambda value: self._finished[key].read(value),
-                lambda value: self._written(key, value),
-            )
-        if key not in self._finished:
-            self._unfinished.add(key)
-            shape = build()
-            self._unfinished.remove(key)
-            if key in self._recursive:
-                self.definitions[self._recursive[key]] = shape.schema
-                shape = shape._replace(read=partial(once, shape.read), write=partial(once, shape.write))
-            self._finished[key] = shape
-        return self._finished[key]
-
-    def _written(self, key: Any, value: Any) -> Any:
-        if key not in self._finished:  # A field's default, inside the very type that it is of.
-            raise Mismatch("cannot be written yet")
-        return self._finished[key].write(value)
 
 
 class _ByValue:
