@@ -24,6 +24,7 @@ from ._settings import Extension, Limits, ServerDescription, Settings
 from ._state import Run, State
 
 _T = TypeVar("_T")
+_MAX_TIMEOUT = 3600.0
 _DEFAULT_LIMITS = Limits()
 
 
@@ -52,7 +53,7 @@ class Protocol:
         extensions: Iterable[Extension] = (),
         observers: Iterable[Observer] = (),
         timeout: float = 60.0,
-        max_timeout: float = 3600.0,
+        max_timeout: float = _MAX_TIMEOUT,
         startup_timeout: float = 120.0,
         probe_timeout: float = 5.0,
         check_results: bool = True,
@@ -69,6 +70,8 @@ class Protocol:
         for extension in (extensions := tuple(extensions)):
             if not isinstance(extension, Extension):
                 raise TypeError(f"A client's extension is a sansio_mcp.client.Extension, not {type(extension)!r}.")
+        if max_timeout is _MAX_TIMEOUT:  # One that was given is honoured, even below `timeout`.
+            max_timeout = max(max_timeout, _seconds("timeout", timeout))
         settings = Settings(
             info={"name": "sansio-mcp", "version": "1"} if info is None else to_wire(info),
             revision=revision,
@@ -159,8 +162,9 @@ class Protocol:
             raise LocalProtocolError(f"{call!r} is already under way. Make a new Call for each start.")
         settings, options = self._state.settings, call.options
         timeout, total = options.get("timeout"), options.get("max_timeout")
-        timeout = settings.timeout if timeout is None else _seconds("timeout", timeout)
-        total = max(settings.max_timeout, timeout) if total is None else _seconds("max_timeout", total)
+        longest = settings.max_timeout if timeout is None else max(settings.max_timeout, _seconds("timeout", timeout))
+        timeout = settings.timeout if timeout is None else timeout
+        total = longest if total is None else _seconds("max_timeout", total)
         on_finish = settings.observers and [observer(call) for observer in settings.observers]
         self._runs[call] = None
         self._inputs.append((self._start, call, timeout, total, on_finish))

@@ -194,6 +194,25 @@ def test_progress_extends_the_timeout_up_to_the_ceiling():
         script.result(call)
 
 
+@pytest.mark.parametrize(
+    ("client", "own", "seconds"),
+    [
+        ({"max_timeout": 10}, {}, 10),
+        ({"max_timeout": 3600.0, "timeout": 5000}, {}, 3600),
+        ({"timeout": 5000}, {}, 5000),
+        ({"max_timeout": 10}, {"timeout": 20}, 20),
+    ],
+)
+def test_a_clients_max_timeout_yields_only_to_a_calls_own_options(client, own, seconds):
+    script = opened(**client)
+    call = script.start(Call.call_tool("work", **own))
+    script.wait(seconds - 1)
+    assert not script.is_done(call)
+    script.wait(1)
+    with pytest.raises(TimeoutError, match=f"{seconds} s"):
+        script.result(call)
+
+
 def test_malformed_progress_extends_nothing():
     script, call = calling()
     script.wait(59)
