@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sansio_mcp_adapters.client._group.upstream import allows
 from sansio_mcp_adapters.gateway import read_config
 
 AS_AN_EDITOR_SAVES_IT = """{\r
@@ -180,6 +181,7 @@ def test_the_workspace_of_a_users_own_settings_is_not_the_home_folder(tmp_path, 
         ({"mcp": {"a": {"command": ["x", "{env:UNSET}"]}}}, "a: {env:UNSET} is not set"),
         ({"mcp_servers": {"a": {"url": URL, "bearer_token_env_var": "UNSET"}}}, "a: the environment variable UNSET"),
         ({"mcpServers": {"a": {"command": "x"}}, "mcp": {"excluded": ["A"]}}, "it excludes 'A', but has no server"),
+        ({"mcpServers": {"a": {"command": "x"}}, "servers": {"b": {"command": "x"}}}, '"servers" is ignored'),
         ({"mcpServers": {"a": {"url": URL, "auth": "oauth"}}}, "a: 'auth' is ignored"),
         ({"mcpServers": {"a": {"url": URL, "oauth": {"scopes": "read"}}}}, "also for any others"),
     ],
@@ -200,6 +202,20 @@ def test_what_cannot_be_honoured_gets_a_warning(tmp_path, caplog, document, warn
 def test_a_restriction_that_is_malformed_stops_the_reading(tmp_path, members, cause):
     with pytest.raises(ValueError, match=cause):
         read_config(saved(tmp_path, {"mcpServers": {"a": {"command": "x", **members}}}))
+
+
+@pytest.mark.parametrize("server", ["my_shop", "my.shop", "my shop"])
+def test_opencodes_rules_use_its_own_spelling_of_names(tmp_path, server):
+    document = {"mcp": {server: {"command": ["x"]}}, "tools": {"my_shop_wipe_all": False, "my_shop_admin_*": False}}
+    upstream = read_config(saved(tmp_path, document))[server]
+    tools = ["wipe_all", "wipe.all", "wipe-all", "admin.add", "administer"]
+    assert [each for each in tools if allows(upstream, each)] == ["wipe-all", "administer"]
+
+
+@pytest.mark.parametrize("name", ["mcp.json", ".gemini/settings.json", "mcp-config.json"])
+def test_a_time_limit_holds_in_every_kind_of_file(tmp_path, name):
+    file = saved(tmp_path, {"mcpServers": {"a": {"command": "x", "tool_timeout_sec": 1}}}, name)
+    assert read_config(file)["a"].options["timeout"] == 1
 
 
 def test_an_empty_list_of_included_tools_includes_none(tmp_path):

@@ -117,6 +117,9 @@ def upstreams_in(document: Any, path: Path, sign_in: SignIn) -> dict[str, Upstre
     known = variables.Variables(path, {str(each.get("id")): each["default"] for each in inputs})
     for setting in filter(lambda each: _find(document, each), _RESTRICTIONS):
         log.warning('%s: "%s" is ignored, so what it restricts is not restricted here', path.name, setting)
+    for other in _SECTIONS[:-1]:  # Beside another section, "mcp" holds settings.
+        if other != section and _find(document, other):
+            log.warning('%s: "%s" is ignored, because the file has "%s" too', path.name, other, section)
     if path.name == ".mcp.json":
         _warn_of_claude_settings(path.parent / ".claude")
     upstreams = {}
@@ -158,15 +161,19 @@ def _syntax(path: Path, section: str, members: Any) -> re.Pattern[str]:
 
 
 def _denied_by_opencode(document: Any, server: str) -> list[str]:
-    """opencode's rules are patterns for `SERVER_TOOL`. These are the same, for the server's own names."""
+    """opencode's rules are patterns for `SERVER_TOOL`. These are the same, for the server's own names.
+
+    In both names, opencode writes `_` for each character that is no ASCII letter, digit or hyphen.
+    """
     denied: list[str] = []
+    prefix = re.sub(r"[^A-Za-z0-9-]", "_", server) + "_"
     for setting in "tools", "permission":
         rules = document.get(setting, {})
         for pattern, rule in (rules if isinstance(rules, dict) else {"*": rules}).items():
             # Each way in which the pattern's start can match the prefix leaves a pattern for the rest.
-            cuts = [at for at in range(1, len(pattern) + 1) if fnmatchcase(f"{server}_", pattern[:at])]
+            cuts = [at for at in range(1, len(pattern) + 1) if fnmatchcase(prefix, pattern[:at])]
             if rule is False or rule == "deny":
-                denied += [pattern[at - (pattern[at - 1] == "*") :] for at in cuts]
+                denied += [pattern[at - (pattern[at - 1] == "*") :].replace("_", "[!A-Za-z0-9-]") for at in cuts]
             elif cuts and (denied or rule not in (True, "allow")):
                 log.warning('%s: the rule for %r in "%s" is ignored', server, pattern, setting)
     return denied
@@ -251,7 +258,8 @@ class _Entry:
     def _timeouts(self) -> dict[str, Any]:
         found = {"timeout": self._take_if((int, float), "tool_timeout_sec")}
         found["startup_timeout"] = self._take_if((int, float), "startup_timeout_sec")
-        if self._syntax is variables.BRACED_OR_BARE:  # In other hosts' files, its unit or its meaning differs.
+        # In other hosts' files, the unit or the meaning of "timeout" differs.
+        if self._syntax is variables.BRACED_OR_BARE and not found["timeout"]:
             found["timeout"] = (self._take_if((int, float), "timeout") or 0) / 1000
         return {name: seconds for name, seconds in found.items() if seconds and seconds > 0}
 
