@@ -89,6 +89,13 @@ _ONLY_FOR = {
 }
 
 
+def options_for(target: Target, options: Options) -> dict[str, Any]:
+    """Without those that are for other kinds of target."""
+    kind, _ = _channel_for(target, {})
+    others = [name for other, names in _ONLY_FOR.items() if other != kind for name in names]
+    return {name: each for name, each in options.items() if name not in others}
+
+
 def make_session(target: Target, options: Options, waiting: Waiting) -> Session:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"There is no option {min(unknown)!r}. The options are {', '.join(Options.__annotations__)}.")

@@ -4,14 +4,17 @@ import asyncio
 import subprocess
 import sys
 
+import httpx2
 import pytest
 import trio
 from gateway_rig import config, entry, names, report, scripted, upstream
 from gateway_upstream import Shop
 
+from conversation import server_of
 from sansio_mcp import ResourceNotFound, RpcError
 from sansio_mcp_adapters.client import connect_all, connect_all_async
 from sansio_mcp_adapters.gateway import Upstream
+from sansio_mcp_adapters.http.wsgi import WSGIApp
 
 
 def test_a_file_with_filters_and_a_server_that_fails(tmp_path, caplog):
@@ -31,6 +34,8 @@ def test_a_file_with_filters_and_a_server_that_fails(tmp_path, caplog):
     assert "gone: not available" in caplog.text and "a: could not list its tools" in caplog.text
     with pytest.raises(ConnectionError, match="closed"):
         servers.call_tool("b_look")
+    with pytest.raises(ConnectionError, match="closed"):
+        servers.list_tools()
 
 
 def test_prompts_and_resources():
@@ -67,7 +72,22 @@ def test_options_apply_to_a_files_servers_too(tmp_path):
     assert seen["shop"] == "tea" and tmp_path.samefile(seen["cwd"])
 
 
+def test_each_option_goes_to_the_servers_that_can_take_it():
+    app, seen = WSGIApp(server_of()), []
+    hooks = {"request": [lambda request: seen.append(request.headers["authorization"])]}
+    targets = {"a": scripted(), "web": "http://localhost/mcp", "own": Shop("own").server()}
+    with (
+        httpx2.Client(transport=httpx2.WSGITransport(app), event_hooks=hooks) as web,
+        connect_all(targets, env={"SHOP": "tea"}, auth="key", http_client=web, caller="u1") as servers,
+    ):
+        assert list(servers.clients) == ["a", "web", "own"]
+        assert report(servers.call_tool("a_look"))["shop"] == "tea"
+    assert set(seen) == {"Bearer key"}
+
+
 def test_a_mistake_in_the_arguments_is_raised():
+    with connect_all({"a": scripted()}) as servers, pytest.raises(ValueError, match="timeout"):
+        servers.list_tools(timeout=-1)
     with pytest.raises(TypeError, match="no option 'time_out'"):
         connect_all({"a": scripted(), "b": Upstream(scripted(), time_out=1)})
 

@@ -11,7 +11,7 @@ from sansio_mcp.client import Options as CallOptions
 
 from ..._io.waiting import Threads, Waiting
 from .._clients import AsyncClient, Client
-from .._targets import Options, Target
+from .._targets import Options, Target, options_for
 from .config import log, read_config
 from .routes import Route, Routes, first_to_read, side_by_side, under_uri
 from .upstream import Upstream
@@ -25,7 +25,8 @@ def connect_all(servers: Servers, **options: Unpack[Options]) -> "ClientGroup":
     """Connects to several servers side by side. Use the result in a `with` block, or call its `close`.
 
     `servers` is the path of a host's file, or a dict that has a target or a `gateway.Upstream` for each name.
-    The options are those of `connect`, and apply to each server. One that fails to start is left in `failures`.
+    The options are those of `connect`. Each goes to every server that can take it: `env` to each command, `auth` to
+    each URL. A server that fails to start is left in `failures`.
     """
     return ClientGroup(servers, **options)
 
@@ -46,7 +47,7 @@ class AsyncClientGroup:
     def __init__(self, servers: Servers, **options: Unpack[Options]) -> None:
         given = servers if isinstance(servers, Mapping) else read_config(servers)
         self._upstreams = {name: each if isinstance(each, Upstream) else Upstream(each) for name, each in given.items()}
-        self._options: Any = options
+        self._options = options
         # No server is to blame for these. A wrong value in a file's entry costs only that entry.
         self._mistakes = (TypeError, ValueError) if given is servers else (TypeError,)
         self._clients: dict[str, Any] = {}  # Blocking ones under a `ClientGroup`. `Waiting.call` waits for either kind.
@@ -78,10 +79,11 @@ class AsyncClientGroup:
 
     async def _connect(self, name: str) -> None:
         upstream, kind = self._upstreams[name], AsyncClient if self._waiting.is_async else Client
-        options = self._options | upstream.options
-        for key in {"env", "headers"} & self._options.keys():  # A file's entry adds to these.
-            options[key] = {**(self._options.get(key) or {}), **(options[key] or {})}
-        options["cwd"] = options.get("cwd") or self._options.get("cwd")
+        shared = options_for(upstream.target, self._options)
+        options: dict[str, Any] = {**shared, **upstream.options}
+        for key in {"env", "headers"} & shared.keys():  # A file's entry adds to these.
+            options[key] = {**(shared[key] or {}), **(options[key] or {})}
+        options["cwd"] = options.get("cwd") or shared.get("cwd")
         self._clients[name] = await self._waiting.call(partial(kind, upstream.target, **options))
         if self._is_closed:  # A thread cannot be cancelled, so it may get here after an interruption.
             await self._close(name)
@@ -134,11 +136,15 @@ class AsyncClientGroup:
         return result
 
     async def _list(self, kind: str, options: CallOptions) -> list[Any]:
+        if self._is_closed:
+            raise ConnectionError("The clients are closed")
         calls = {name: getattr(Call, f"list_{kind}")(**options) for name in self._offering(kind)}
         lists, errors = await side_by_side(self._waiting, calls, lambda name: self._perform(name, calls[name]))
         for name, items in lists.items():
             self._lists[name][kind] = items
         for name, error in errors.items():
+            if type(error) in (TypeError, ValueError):  # A wrong option, for which no server is to blame.
+                raise error
             log.warning("%s: could not list its %s, so its last list is used: %s", name, kind, error)
         self._routes.merge(self._lists)
         return list(self._routes.listed[kind])
