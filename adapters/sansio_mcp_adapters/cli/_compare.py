@@ -22,6 +22,7 @@ _KEYWORDS = {
     "boolean": (),
     "null": (),
 }
+_EXCLUSIVE = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Comparison:
         elif lost := [each for each in sent.get("enum", ()) if each not in accepted.get("enum", [each])]:
             yield f" {self._may} be {' or '.join(map(repr, lost)):.200}"
         for keyword in _KEYWORDS[old["type"]]:
-            if _is_stricter(keyword, accepted.get(keyword), sent.get(keyword)):
+            if _is_stricter(keyword, accepted.get(keyword), sent.get(keyword, sent.get(_EXCLUSIVE.get(keyword, "")))):
                 yield f" has changed its {keyword} from {old.get(keyword, 'none')} to {new.get(keyword, 'none')}"
         if old["type"] == "array":
             yield from (f"[]{each}" for each in self._breaks(old.get("items"), new.get("items")))
@@ -84,8 +85,13 @@ class Comparison:
             for name in accepted["required"]:
                 if name not in sent["required"] and (name in new["properties"] or not self.is_output):
                     yield f".{name} {'may now be missing' if self.is_output else 'is now required'}"
-            if (others := old.get("additionalProperties", False)) is not False:
+            # Where nothing is said of other members, callers are taken to send some only if it is a mapping.
+            is_mapping = not old["properties"] and isinstance(new.get("additionalProperties"), dict)
+            if (others := old.get("additionalProperties", is_mapping)) is not False:
                 yield from (f".*{each}" for each in self._breaks(others, new.get("additionalProperties")))
+            if "propertyNames" in accepted:
+                keys = [{"allOf": [{"type": "string"}, each.get("propertyNames", True)]} for each in (old, new)]
+                yield from (f" has keys that{each}" for each in self._compare(*keys))
 
     def _cases(self, schema: Any, root: _Schema, parents: tuple[int, ...] = ()) -> list[_Schema]:
         """The schema as a union of schemas that each have one type, and no `$ref`, `allOf`, `anyOf` or `oneOf`."""
@@ -113,7 +119,8 @@ class Comparison:
 
 def _both(one: _Schema, other: _Schema) -> _Schema:
     members = {"properties": other["properties"] | one["properties"], "required": one["required"] + other["required"]}
-    return other | one | members
+    stricter = {key: other[key] for key in _KEYWORDS[one["type"]] if _is_stricter(key, other.get(key), one.get(key))}
+    return other | one | stricter | members
 
 
 def _is_stricter(keyword: str, limit: Any, than: Any) -> bool:

@@ -7,7 +7,7 @@ from cli_rig import assert_one_line_failure, tools
 
 from sansio_mcp_adapters.cli._compare import Comparison
 
-STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
+STRING, INTEGER, NULL, OBJECT = ({"type": each} for each in ("string", "integer", "null", "object"))
 
 
 def record(*required, **properties):
@@ -36,6 +36,10 @@ NARROWINGS = [
     ({"type": "array"}, {"type": "array", "items": STRING}, "[] may no longer", "[] may now"),
     ({"prefixItems": [{}]}, {"prefixItems": [STRING]}, "[0] may no longer", "[0] may now"),
     ({"additionalProperties": {}}, {"additionalProperties": STRING}, ".* may no longer", ".* may now"),
+    (OBJECT, OBJECT | {"additionalProperties": STRING}, ".* may no longer", ".* may now"),
+    (OBJECT, OBJECT | {"propertyNames": {"enum": ["x"]}}, "keys that may no longer be outside", "keys that may now"),
+    (INTEGER | {"minimum": 0}, INTEGER | {"exclusiveMinimum": 0}, "Minimum from none to 0", "Minimum from 0 to none"),
+    (INTEGER | {"maximum": 9}, INTEGER | {"maximum": 9, "allOf": [{"maximum": 5}]}, "from 9 to 5", "from 5 to 9"),
     (tree({"type": ["string", "null"]}), tree(STRING), ".leaf may no longer", ".leaf may now"),
     (record(a=STRING), {"allOf": [record(a=STRING), record("b", b=STRING)]}, ".b is now required", None),
 ]
@@ -62,6 +66,7 @@ def test_an_argument_may_only_widen_and_a_result_only_narrow(wide, narrow, lost,
             {"oneOf": [record("b", b=NULL), record("a", a=STRING)]},
         ),
         ({"anyOf": [{"$ref": "#"}, INTEGER]}, INTEGER),
+        (OBJECT, OBJECT | {"additionalProperties": False}),
     ],
 )
 def test_the_same_meaning_breaks_nobody(old, new, is_output):
