@@ -6,6 +6,7 @@ import re
 import subprocess
 from argparse import Namespace
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -142,15 +143,14 @@ def _entry(options: Namespace) -> _Entry:
         name, command = urlsplit(target).hostname or "", []
     elif names_an_object(target):
         name, command = _own_name(target, env), serve_command(_full_path(target), options.scope)
-        package = target.partition(":")[0].partition(".")[0]
-        if command[-1] == target and (os.path.isdir(package) or os.path.isfile(f"{package}.py")):
-            env.setdefault("PYTHONPATH", os.getcwd())  # A module of this folder, where the host will not start it.
     else:
         program, *rest = command_of(target)
         if rest and is_script(rest[-1]):  # It may only define a server, and exit.
             _own_name(target, env)
         name = Path(next((each for each in rest if not each.startswith("-")), program)).stem
         command = [find_program(program) or program, *map(_full_path, rest)]
+    if any(map(_is_local_module, (word for before, word in pairwise(command) if before == "-m" or ":" in word))):
+        env.setdefault("PYTHONPATH", os.getcwd())  # The host will not start it in this folder.
     name = options.name or "-".join(re.findall(r"\w+", name, re.A)) or "server"
     return _Entry(name, command, env, None if command else target)
 
@@ -162,10 +162,17 @@ def _own_name(target: str, env: dict[str, str]) -> str:
         return client.server.info.name if client.server and client.server.info else ""
 
 
+def _is_local_module(word: str) -> bool:
+    found = re.fullmatch(r"(\w+)[\w.]*(:[\w.]+)?", word)
+    return found is not None and (os.path.isdir(found[1]) or os.path.isfile(f"{found[1]}.py"))
+
+
 def _full_path(word: str) -> str:
     """A host starts its servers in another folder. A bare word may be a subcommand or a module, so it is left alone."""
+    if option := re.fullmatch(r"(--[\w-]+=)(.+)", word):
+        return option[1] + _full_path(option[2])
     path = word.rpartition(":")[0] if ".py:" in word else word
-    is_path = re.search(r"[./\\]", path) and os.path.exists(path)
+    is_path = re.match(r"\.\.?[/\\]", path) or (re.search(r"[./\\]", path) and os.path.exists(path))
     return os.path.abspath(path) + word[len(path) :] if is_path else word
 
 

@@ -30,6 +30,9 @@ def programs(folder, monkeypatch):
     return lambda: json.loads((folder / "ran").read_text())
 
 
+PYTHON = shlex.quote(sys.executable)
+
+
 def printed(cli, *arguments):
     ran = cli("install", *arguments, "--host", "cursor")
     assert ran.code == 0 and "~/.cursor/mcp.json" in ran.err, ran
@@ -37,15 +40,24 @@ def printed(cli, *arguments):
     return name, entry
 
 
-@pytest.mark.parametrize("target", ["my shop.py:server", "shop:server"])
+@pytest.mark.parametrize(
+    "target", ["my shop.py:server", "shop:server", f"{PYTHON} -m sansio_mcp_adapters serve shop:server"]
+)
 def test_an_entry_works_from_another_folder(cli, folder, monkeypatch, target):
     for name in "my shop.py", "shop.py":
         (folder / name).write_text(SOURCE)
-    name, entry = printed(cli, target)
+    name, entry = printed(cli, target, *["--name=My-shop"] * target.startswith(PYTHON))
     (folder / "elsewhere").mkdir()
     monkeypatch.chdir(folder / "elsewhere")
     ran = run("list", shlex.join([entry["command"], *entry["args"]]), env=entry.get("env"))
     assert name == "My-shop" and ran.out.startswith("My shop 1"), ran
+
+
+def test_a_module_of_this_folder_and_paths_that_begin_with_a_dot(cli, folder):
+    (folder / "shop.py").touch()
+    _, entry = printed(cli, f"{PYTHON} -m shop --config=./shop.json ./new.db")
+    assert entry["args"] == ["-m", "shop", f"--config={folder / 'shop.json'}", str(folder / "new.db")]
+    assert entry["env"] == {"PYTHONPATH": str(folder)}
 
 
 def test_only_the_paths_in_a_command_are_made_full(cli, folder):
