@@ -1,13 +1,23 @@
 """The test clients as full clients, and the scripted server."""
 
 import asyncio
+from datetime import date
 from inspect import signature
 
 import pytest
 from test_testing import CLIENTS
 
 from conversation import BOTH_ERAS, OneTool, server_of
-from sansio_mcp import Extension, ExtensionResult, ListChanged, Method, RpcError, ToolResult
+from sansio_mcp import (
+    Completions,
+    Extension,
+    ExtensionResult,
+    ListChanged,
+    LocalProtocolError,
+    Method,
+    RpcError,
+    ToolResult,
+)
 from sansio_mcp.client import TASKS, Call, InvalidResult
 from sansio_mcp.testing import AsyncClient, Client, ScriptedServer
 
@@ -40,6 +50,22 @@ def test_each_request_gets_the_next_step_of_the_script(revision):
     assert [each["method"] for each in server.received].count("notifications/cancelled") == 1
     with pytest.raises(ConnectionError, match="client is closed"):
         client.list_tools()
+
+
+@pytest.mark.parametrize("revision", BOTH_ERAS)
+def test_by_default_there_are_no_tools(revision):
+    assert Client(ScriptedServer(), revision=revision).list_tools() == []
+
+
+def test_a_value_that_is_no_whole_result_is_refused():
+    with pytest.raises(TypeError, match="as the JSON that a server sends, not as a Completions"):
+        ScriptedServer().answer("completion/complete", Completions(["a"]))
+
+
+@pytest.mark.parametrize("value", [date(2026, 1, 1), float("nan")])
+def test_arguments_that_are_not_json_fail_as_in_a_real_client(value):
+    with pytest.raises(LocalProtocolError, match="JSON"):
+        Client(ScriptedServer()).call_tool("work", {"a": value})
 
 
 def test_the_test_moves_the_clock():

@@ -126,7 +126,7 @@ class Engines:
         except BaseException as error:
             self.cancel(pending, error)
             raise
-        if pending.finished and isinstance(pending.finished.error, LocalProtocolError):
+        if self._script is None and pending.finished and isinstance(pending.finished.error, LocalProtocolError):
             await self._send_nan(pending)
         return pending
 

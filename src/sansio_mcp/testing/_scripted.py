@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from .. import ALL_REVISIONS, Catalog, RpcError, Server, ServerInfo, to_wire
+from .. import ALL_REVISIONS, Catalog, PromptResult, ResourceResult, RpcError, Server, ServerInfo, ToolResult, to_wire
 from .._base.envelope import failure
 
 Action = dict[str, Any] | bytes | ConnectionError | None
@@ -26,12 +26,13 @@ class ScriptedServer:
     """Every message from the client so far, as JSON."""
 
     def __init__(self, server: Server | None = None) -> None:
-        self.server = server or Server(ServerInfo("scripted", "1"), Catalog(), revisions=ALL_REVISIONS)
+        info = ServerInfo("scripted", "1")
+        self.server = server or Server(info, Catalog(), revisions=ALL_REVISIONS, capabilities={"tools": {}})
         self.received = []
         self._script: dict[str, deque[Callable[[int], _Plan]]] = {}
 
     def answer(self, method: str, result: object, *, after: float = 0, progress: Iterable[float] = ()) -> None:
-        """Answers with a value such as a `ToolResult`, with JSON, or with an `RpcError`.
+        """Answers with a `ToolResult`, `PromptResult` or `ResourceResult`, any result as JSON, or an `RpcError`.
 
         It reports progress at each of the times in `progress`.
         """
@@ -45,12 +46,14 @@ class ScriptedServer:
             head = {"jsonrpc": "2.0", "method": "notifications/progress"}
             return [(time, {**head, "params": {"progressToken": id, "progress": n}}) for n, time in times]
 
+        if not isinstance(result, ToolResult | PromptResult | ResourceResult | Mapping | RpcError):
+            raise TypeError(f"Give this result as the JSON that a server sends, not as a {type(result).__name__}.")
         shape = result if isinstance(result, Mapping | RpcError) else to_wire(result)
         times = list(enumerate(progress, 1))
         self._add(method, plan)
 
     def delay(self, method: str, seconds: float) -> None:
-        """Holds the request back, and then gives it to `server`."""
+        """Holds the request back, and then gives it to `server`, whose code runs when the call is `run`."""
         self._add(method, lambda id: [(seconds, None)])
 
     def drop(self, method: str) -> None:
