@@ -1,5 +1,6 @@
 """The layers, the public API, and the package as it is installed."""
 
+import argparse
 import ast
 import graphlib
 import inspect
@@ -19,6 +20,7 @@ import attrs
 import pytest
 
 import sansio_mcp
+from sansio_mcp_adapters import cli
 
 ROOT = Path(__file__).parent.parent
 DOCUMENTED = {"_replace", "_fields", "_field_defaults", "_asdict", "_exit"}  # Public, despite their look.
@@ -231,14 +233,24 @@ def forms(name, value):
             return
 
 
+def command_line(parser):
+    """Each command, and each of its flags."""
+    yield parser.prog
+    for action in parser._actions:
+        yield from (f"{parser.prog} {flag}" for flag in action.option_strings if flag not in ("-h", "--help"))
+        for command in action.choices.values() if action.nargs == argparse.PARSER else ():
+            yield from command_line(command)
+
+
 def public_api():
-    return [next(forms(name, value)) for name, value in public_objects()]
+    return [*(next(forms(name, value)) for name, value in public_objects()), *command_line(cli._parser())]
 
 
 def test_the_public_api_is_as_pinned():
     """After adding to it, run this file as a script. No line may ever leave the pinned file."""
     pinned = set(PINNED.read_text().splitlines())
-    assert pinned - {form for name, value in public_objects() for form in forms(name, value)} == set()
+    older_forms = {form for name, value in public_objects() for form in forms(name, value)}
+    assert pinned - older_forms - set(public_api()) == set()
     assert set(public_api()) - pinned == set()
     assert dir(sansio_mcp) == sorted(sansio_mcp.__all__)
     assert not hasattr(sansio_mcp, "no_such_name")

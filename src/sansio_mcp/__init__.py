@@ -79,7 +79,7 @@ if TYPE_CHECKING:
         ToolUseContent,
         UrlQuestion,
     )
-    from ._wire.asking import QUESTION_METHODS, QuestionMethod
+    from ._wire.asking import read_answer, read_question
 else:
     # attrs builds each class at import, so a server loads these only if it uses them.
     _LAZY = {
@@ -88,11 +88,11 @@ else:
         "Method": "._values.extensions",
         "Observer": "._server.state.observers",
         "Outcome": "._server.state.observers",
-        "QUESTION_METHODS": "._wire.asking",
-        "QuestionMethod": "._wire.asking",
         "Received": "._server.state.observers",
         "Sealer": "._server.state.sealing",
         "Wrapper": "._server.app.wrapper",
+        "read_answer": "._wire.asking",
+        "read_question": "._wire.asking",
     }
 
     def __getattr__(name):
@@ -114,7 +114,6 @@ def _made_public(value: object) -> object:
 
 __all__ = [
     "ALL_REVISIONS",
-    "QUESTION_METHODS",
     "REVISIONS",
     "Annotations",
     "Answer",
@@ -163,7 +162,6 @@ __all__ = [
     "PromptResult",
     "Protocol",
     "Question",
-    "QuestionMethod",
     "ReadResource",
     "Received",
     "Reply",
@@ -212,6 +210,8 @@ __all__ = [
     "from_wire",
     "map_subschemas",
     "parse_json",
+    "read_answer",
+    "read_question",
     "resolve_ref",
     "to_wire",
     "walk_schema",

@@ -19,11 +19,9 @@ class EventStream:
     """Of the last complete event, even one without data."""
     retry: float | None
     """The seconds to wait before resuming, if the server said."""
-    count: int
-    """The events with data so far."""
 
     def __init__(self, longest: int) -> None:
-        self.last_id, self.retry, self.count = b"", None, 0
+        self.last_id, self.retry = b"", None
         self._longest = longest
         self.restart()
 
@@ -49,7 +47,6 @@ class EventStream:
             if len(self._line) > self._longest + _FIELD_ROOM:
                 raise too_long(self._longest)
             if len(text) < len(piece) and (event := self._end_line()):
-                self.count += 1
                 yield event
 
     def _end_line(self) -> tuple[bytes, bytes] | None:

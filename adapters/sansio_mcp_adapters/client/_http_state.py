@@ -47,6 +47,7 @@ class HttpRules:
         self._posts: dict[Outgoing, Exchange] = {}
         self._notices: set[Outgoing] = set()  # Those of the posts that have no answer, until they are accepted.
         self._listener: Exchange | None = None  # The stream that belongs to no request.
+        self._listener_events = 0
         self._is_closing = self.is_closed = False
 
     @property
@@ -287,7 +288,7 @@ class HttpRules:
         stream, backoff = self._event_stream(), rules.Backoff()
         was_offered = False
         while True:
-            began, messages, is_polled, failure = self._scheduler.now, stream.count, False, None
+            began, events, is_polled, failure = self._scheduler.now, self._listener_events, False, None
             try:
                 yield from exchange.open_stream(self._url, headers, stream.last_id)
                 was_offered = True
@@ -303,7 +304,7 @@ class HttpRules:
                     if was_offered:
                         self._report(f"The server's GET stream is closed, so notifications are missed. {error}")
                     return
-            is_sound = is_polled or stream.count > messages
+            is_sound = is_polled or self._listener_events > events
             if (delay := backoff.delay(stream.retry, is_sound, self._scheduler.now - began, failure)) is None:
                 return self._report("The server's GET stream keeps failing. Its notifications will be missed.")
             yield from exchange.sleep(delay)
@@ -315,6 +316,7 @@ class HttpRules:
         try:
             while chunk := (yield from exchange.read()):
                 for kind, data in stream.feed(chunk):
+                    self._listener_events += exchange is self._listener
                     if kind == b"message":
                         if not (origin and (yield from self._renews_session(exchange, origin, headers, data))):
                             self._protocol.receive_message(data, origin)

@@ -13,7 +13,6 @@ from time import monotonic
 from typing import Any
 
 from sansio_mcp import (
-    QUESTION_METHODS,
     REVISIONS,
     ErrorCode,
     InputRequired,
@@ -21,6 +20,7 @@ from sansio_mcp import (
     Reporter,
     Request,
     RpcError,
+    read_question,
     to_wire,
 )
 from sansio_mcp.client import Call, InvalidResult, Notification, Options
@@ -255,8 +255,7 @@ class Forwarder:
 
 def _questions_in(result: dict[str, Any]) -> InputRequired:
     try:
-        posed = (result.get("inputRequests") or {}).items()
-        questions = {key: QUESTION_METHODS[each["method"]].read(each.get("params") or {}) for key, each in posed}
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        questions = {key: read_question(each) for key, each in (result.get("inputRequests") or {}).items()}
+    except (AttributeError, RpcError) as error:
         raise InvalidResult(f"The upstream asked a malformed question: {error!r:.300}") from None
     return InputRequired(questions, state={"sealed": result.get("requestState")})

@@ -6,17 +6,15 @@ from functools import partial
 from typing import Any
 
 from sansio_mcp import (
-    QUESTION_METHODS,
     REVISIONS,
     CallTool,
-    ElicitationAnswer,
     ErrorCode,
     ExtensionResult,
     Received,
     Reporter,
     Request,
     RpcError,
-    from_wire,
+    read_answer,
 )
 
 from .._io.forks import PerProcess
@@ -77,8 +75,10 @@ class Methods:
             raise RpcError(ErrorCode.INVALID_PARAMS, "'inputResponses' must be an object")
 
         def take_answers(task: Task, now: float) -> Task:
+            # The engine would refuse a bad answer too, but only in the next run, and that would end the task.
+            validator = self._settings.server.validator
             for key in answers.keys() & task.questions.keys():
-                self._check(key, task.questions[key], answers[key])
+                read_answer(task.questions[key], answers[key], validator, path=f"inputResponses.{key}")
             task = task.answered(now, answers, self._next_holder())
             self._table.check_size(task.call.get("inputResponses"), "The answers are")
             return task
@@ -140,19 +140,6 @@ class Methods:
             self._runner.get().start(task, origin.for_run())
         else:
             self._broker.send(task)
-
-    def _check(self, key: str, question: dict[str, Any], shape: Any) -> None:
-        """The engine would refuse a bad answer too, but only in the next run, and that would end the task."""
-        try:
-            answer: object = from_wire(shape, QUESTION_METHODS[question["method"]].answer)
-        except ValueError as error:
-            raise RpcError(ErrorCode.INVALID_PARAMS, f"'inputResponses.{key}' is not a valid answer: {error}") from None
-        form = question["params"].get("requestedSchema")
-        if form and isinstance(answer, ElicitationAnswer) and answer.action == "accept":
-            fields = {name: each for name in form["properties"] if (each := answer.content.get(name)) is not None}
-            if problem := self._settings.server.validator(form)(fields):
-                message = f"'inputResponses.{key}.content' does not fit the form: {problem}"
-                raise RpcError(ErrorCode.INVALID_PARAMS, message)
 
 
 def _saved(context: Any) -> Any:

@@ -19,7 +19,7 @@ _HOLD_DATA = {"const", "default", "enum", "examples"}
 _OBJECT, _SCHEMA = (dict, Mapping), (dict, bool, Mapping)  # `dict` first: the test for a Mapping is slow.
 
 
-def _children(schema: Any, unknown_keywords: bool = False) -> list[tuple[Path, Any]]:
+def _children(schema: Any, unknown_keywords: bool) -> list[tuple[Path, Any]]:
     found: list[tuple[Path, Any]] = []
     for keyword, value in schema.items() if isinstance(schema, _OBJECT) else ():
         if keyword in _HOLD_BY_NAME and isinstance(value, _OBJECT):
@@ -30,15 +30,19 @@ def _children(schema: Any, unknown_keywords: bool = False) -> list[tuple[Path, A
     return [(path, each) for path, each in found if isinstance(each, _SCHEMA)]
 
 
-def walk_schema(schema: Any, *, unknown_keywords: bool = False) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+def walk_schema(schema: Any) -> Iterator[tuple[tuple[str | int, ...], Any]]:
     """A JSON Schema and each schema in it, parents first, after its path, such as `("properties", "a", "anyOf", 0)`.
 
     A schema is a dict or a boolean. No `$ref` is followed, and what is malformed is skipped.
-    With `unknown_keywords`, whatever stands under a keyword that JSON Schema does not define counts as a schema too.
     """
+    return walk(schema, unknown_keywords=False)
+
+
+def walk(schema: Any, *, unknown_keywords: bool) -> Iterator[tuple[Path, Any]]:
+    """With `unknown_keywords`, what stands under a keyword that JSON Schema does not define counts as a schema too."""
     yield (), schema
     for steps, child in _children(schema, unknown_keywords):
-        for path, each in walk_schema(child, unknown_keywords=unknown_keywords):
+        for path, each in walk(child, unknown_keywords=unknown_keywords):
             yield steps + path, each
 
 
@@ -82,7 +86,7 @@ def header_parameters(schema: JsonObject) -> dict[str, tuple[str, ...]]:
     found: dict[str, tuple[str, ...]] = {}
     if _HEADER not in repr(schema):  # Much quicker than the walk, and nearly always the end of it.
         return found
-    for steps, subschema in walk_schema(schema, unknown_keywords=True):
+    for steps, subschema in walk(schema, unknown_keywords=True):
         if isinstance(subschema, bool) or _HEADER not in subschema:
             continue
         name, kind, path = subschema[_HEADER], subschema.get("type"), argument_path(steps)

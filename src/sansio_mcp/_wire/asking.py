@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from attrs import evolve
@@ -23,7 +22,7 @@ from .._values.questions import (
     ToolUseContent,
     UrlQuestion,
 )
-from .codec import from_wire, read, write
+from .codec import read, write
 from .revisions import Column, Feature
 from .schemas import Validator
 
@@ -32,33 +31,16 @@ _SAMPLED_TYPES = ("text", "image", "audio", "tool_use", "tool_result")
 
 
 class QuestionMethod(NamedTuple):
-    """A method by which a server asks its client something. Look one up in `QUESTION_METHODS`."""
-
     capability: str
-    """What a client declares if it answers this method."""
-    question: type[Question]
-    """The class of its params. For elicitation that is `FormQuestion`, unless their mode says otherwise."""
+    question: type[Question]  # For elicitation, unless its mode is "url".
     answer: type[Answer]
-    """The class of its result."""
-
-    def read(self, params: JsonObject) -> Question:
-        """The question that these params ask. `ValueError` gives the path of what is wrong."""
-        return from_wire(params, _question_class(self, params))
 
 
-QUESTION_METHODS: Mapping[str, QuestionMethod] = MappingProxyType(
-    {
-        ELICIT: QuestionMethod("elicitation", FormQuestion, ElicitationAnswer),
-        SAMPLE: QuestionMethod("sampling", SamplingQuestion, SamplingAnswer),
-        LIST_ROOTS: QuestionMethod("roots", RootsQuestion, RootsAnswer),
-    }
-)
-"""Each method by which a server asks a question, such as `elicitation/create`, by its name."""
-
-
-def _question_class(method: QuestionMethod, params: object) -> type[Question]:
-    is_url = method.question is FormQuestion and isinstance(params, Mapping) and params.get("mode") == "url"
-    return UrlQuestion if is_url else method.question
+QUESTION_METHODS = {
+    ELICIT: QuestionMethod("elicitation", FormQuestion, ElicitationAnswer),
+    SAMPLE: QuestionMethod("sampling", SamplingQuestion, SamplingAnswer),
+    LIST_ROOTS: QuestionMethod("roots", RootsQuestion, RootsAnswer),
+}
 
 
 def pose(questions: Any, revision: Column, declared: JsonObject, validator: Validator) -> dict[str, Any]:
@@ -149,27 +131,39 @@ def _with_enum_names(field: JsonObject) -> JsonObject:
     }
 
 
-def read_question(posed: JsonObject) -> Question:
-    """The inverse of `pose`, for one question."""
-    params = posed.get("params") or {}
-    return read(params, _question_class(QUESTION_METHODS[posed["method"]], params), "params")
+def read_question(request: JsonObject) -> Question:
+    """The question in a server's `{"method", "params"}`. If it is malformed, `RpcError` -32602 says where."""
+    kind, params = _method_of(request).question, request.get("params") or {}
+    if kind is FormQuestion and isinstance(params, Mapping) and params.get("mode") == "url":
+        kind = UrlQuestion
+    return read(params, kind, "params")
 
 
-def read_answer(posed: JsonObject, shape: Any, validator: Validator, member: str) -> Answer:
-    """The answer to a posed question, or -32602."""
-    if posed["method"] == SAMPLE and isinstance(shape, dict):
-        _check_sampled(shape.get("content") or [], f"{member}.content")
-    answer = read(shape, QUESTION_METHODS[posed["method"]].answer, member)
+def read_answer(request: JsonObject, result: Any, validator: Validator, *, path: str = "result") -> Answer:
+    """The answer in a client's result for that request, checked as the engine checks it. Pass `Server.validator`.
+
+    If it is malformed, or does not fit the form, `RpcError` -32602 says where, starting from `path`.
+    """
+    kind = _method_of(request).answer
+    if kind is SamplingAnswer and isinstance(result, dict):
+        _check_sampled(result.get("content") or [], f"{path}.content")
+    answer = read(result, kind, path)
     if not isinstance(answer, ElicitationAnswer):
         return answer
-    schema = posed["params"].get("requestedSchema")
+    schema = request["params"].get("requestedSchema")
     if schema is None or answer.action != "accept":
         return evolve(answer, content={})
     # A field that the form does not have is one that its schema does not check.
     content = {name: each for name, each in answer.content.items() if each is not None and name in schema["properties"]}
     if problem := validator(schema)(content):
-        raise invalid_params(f"'{member}.content' does not fit the form: {problem}")
+        raise invalid_params(f"'{path}.content' does not fit the form: {problem}")
     return evolve(answer, content=content)
+
+
+def _method_of(request: JsonObject) -> QuestionMethod:
+    if method := QUESTION_METHODS.get(str(request.get("method"))):
+        return method
+    raise invalid_params(f"'method' must be {' or '.join(map(repr, QUESTION_METHODS))}")
 
 
 def _check_sampled(content: Any, member: str) -> None:

@@ -13,7 +13,7 @@ from jsonschema_rs import JsonTextValidator, Registry, ValidationError, validato
 
 from .._base.errors import excerpt, quoted
 from .._base.json import encode
-from .._base.subschemas import walk_schema
+from .._base.subschemas import walk
 from .unique_items import UniqueItems, with_one_numbering
 
 _NULL = {"type": "null"}
@@ -147,7 +147,7 @@ def _with_conditions(encoded_schema: bytes) -> bytes:
     """
     schema = json.loads(encoded_schema)
     # A $ref may point under any keyword, so unknown ones are rewritten too.
-    for node in [each for _, each in walk_schema(schema, unknown_keywords=True) if isinstance(each, dict)]:
+    for node in [each for _, each in walk(schema, unknown_keywords=True) if isinstance(each, dict)]:
         for keyword in ("anyOf", "oneOf"):
             if isinstance(node.get(keyword), list):
                 branches = node.pop(keyword)

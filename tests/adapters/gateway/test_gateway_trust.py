@@ -226,6 +226,23 @@ async def test_a_malformed_template_is_left_out():
         assert names(await client.list_resource_templates()) == ["good"]
 
 
+@pytest.mark.parametrize(
+    ("requests", "cause"),
+    [
+        ({"q": {"method": "ping"}}, "'method' must be"),
+        ({"q": {"method": "elicitation/create"}}, "params"),
+        ([1], "list"),
+    ],
+)
+@in_asyncio
+async def test_a_malformed_question_fails_only_its_call(requests, cause):
+    discovered = {"supportedVersions": [MODERN], "capabilities": {"tools": {}}}
+    async with before({"a": scripted({"server/discover": discovered})}) as client:
+        with pytest.raises(RpcError, match=f"malformed question.*{cause}"):
+            await client.call_tool("look", {"result": {"resultType": "input_required", "inputRequests": requests}})
+        assert not (await client.call_tool("look")).is_error
+
+
 @in_asyncio
 async def test_half_an_emoji_costs_one_character():
     broken = scripted(instructions="tea \ud83d", tools=[{"name": "look", "description": "\ud83d"}])

@@ -24,8 +24,11 @@ from sansio_mcp import (
     Protocol,
     Reporter,
     RpcError,
+    SamplingMessage,
+    SamplingQuestion,
     Server,
     ServerInfo,
+    TextContent,
     Tool,
     ToolAnnotations,
     ToolError,
@@ -135,6 +138,22 @@ def test_questions_are_answered_bit_by_bit_and_through_any_server(tmp_path):
     assert key not in ("a", "b")
     first.update(id, **{key: said("three")})
     assert text_of(second.wait(id)) == "one two three"
+
+
+@pytest.mark.parametrize("block", [{"type": "video"}, {"type": "text", "text": "", "annotations": {"priority": 2}}])
+def test_a_bad_sampled_answer_is_refused_and_the_task_waits_for_a_better_one(block):
+    def work(request, reporter):
+        if request.answers:
+            return ToolResult(request.answers["a"].content)
+        return InputRequired({"a": SamplingQuestion([SamplingMessage("user", TextContent("Hello?"))], max_tokens=9)})
+
+    client = InMemory(tasks_of(work))
+    id = client.start("work")
+    client.wait(id, "input_required")
+    answer = {"role": "assistant", "model": "m"}
+    assert "'inputResponses.a.content.0." in refusal(client.update, id, a=answer | {"content": block}).message
+    client.update(id, a=answer | {"content": {"type": "text", "text": "Hello."}})
+    assert text_of(client.wait(id)) == "Hello."
 
 
 def test_a_round_without_questions_goes_on_by_itself_up_to_the_limit():

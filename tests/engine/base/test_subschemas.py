@@ -5,6 +5,7 @@ import copy
 import pytest
 
 from sansio_mcp import map_subschemas, resolve_ref, walk_schema
+from sansio_mcp._base.subschemas import walk
 
 SCHEMA = {
     "properties": {"items": {"anyOf": [{"type": "null"}, True, "junk"]}, "a/b~ é": False},
@@ -25,7 +26,7 @@ KNOWN = [
 
 def test_the_walk_finds_schemas_and_no_data():
     assert [path for path, _ in walk_schema(SCHEMA)] == KNOWN
-    everywhere = {path for path, _ in walk_schema(SCHEMA, unknown_keywords=True)}
+    everywhere = {path for path, _ in walk(SCHEMA, unknown_keywords=True)}
     assert everywhere - set(KNOWN) == {("x-mine",), ("x-mine", "not")}
 
 

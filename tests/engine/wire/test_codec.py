@@ -18,12 +18,14 @@ from hypothesis import strategies as st
 import sansio_mcp as mcp
 from sansio_mcp import (
     ALL_REVISIONS,
-    QUESTION_METHODS,
     LocalProtocolError,
+    RpcError,
     TextContent,
     Tool,
     ToolResult,
     from_wire,
+    read_answer,
+    read_question,
     to_wire,
 )
 from sansio_mcp._wire import received
@@ -289,8 +291,16 @@ def test_what_cannot_be_converted_says_so():
 
 
 def test_each_question_method_reads_its_own_params():
-    elicit, sample, roots = QUESTION_METHODS.values()
-    assert type(elicit.read({"mode": "url", "message": "Pay", "url": "https://a.test"})).__name__ == "UrlQuestion"
-    assert type(roots.read({"mode": "url"})).__name__ == "RootsQuestion"
-    with pytest.raises(ValueError, match="messages"):
-        sample.read({})
+    url = {"mode": "url", "message": "Pay", "url": "https://a.test"}
+    assert type(read_question({"method": "elicitation/create", "params": url})).__name__ == "UrlQuestion"
+    assert type(read_question({"method": "roots/list", "params": url})).__name__ == "RootsQuestion"
+    with pytest.raises(RpcError, match=r"params\.messages"):
+        read_question({"method": "sampling/createMessage"})
+
+
+@pytest.mark.parametrize("posed", [{}, {"method": "ping"}, {"method": []}])
+def test_a_request_that_is_no_question_is_refused(posed):
+    with pytest.raises(RpcError, match="'method' must be 'elicitation/create' or"):
+        read_question(posed)
+    with pytest.raises(RpcError, match="'method' must be"):
+        read_answer(posed, {}, None)

@@ -35,7 +35,7 @@ class Round(Step):
             return False
         validator = record.revision.settings.validator
         record.answers = {
-            key: asking.read_answer(question, responses[key], validator, within + key)
+            key: asking.read_answer(question, responses[key], validator, path=within + key)
             for key, question in self.questions.items()
         }
         record.request_state = self.state
