@@ -16,9 +16,11 @@ class PinnedThread(Workers):
         self._caller = caller
         self._workers = request_workers.get()
         self._jobs: SimpleQueue[Job | None] | None = None
+        self._is_cleanup = False
 
-    async def call(self, function: Callable[[], Any]) -> Any:
-        """If this is cancelled, it still waits for a function that has started."""
+    async def call(self, function: Callable[[], Any], *, is_cleanup: bool = False) -> Any:
+        """If this is cancelled, it still waits for a function that has started, or that is a cleanup."""
+        self._is_cleanup = is_cleanup
         try:
             call = ThreadCall(current_runtime(), self, function)
         except RuntimeError:  # Neither asyncio nor trio runs here, so nothing could wake this task.
@@ -40,8 +42,9 @@ class PinnedThread(Workers):
         self._jobs.put(job)
 
     def withdraw(self, job: Job, caller: str | None = None) -> bool:
-        """Only the first call can be withdrawn. A later one may be what closes something."""
-        if self._jobs is None:
+        if isinstance(self._workers, MainThreadWorkers):
+            return not self._is_cleanup and self._workers.withdraw(job)
+        if self._jobs is None:  # Otherwise only the first call can be waiting, as a later one has its thread.
             return False
         if was_waiting := self._workers.withdraw(self._serve, self._caller):
             self._jobs = None

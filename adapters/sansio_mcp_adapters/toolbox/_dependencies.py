@@ -173,12 +173,10 @@ class Plan:
             return result
         if request.cancelled:
             raise RpcError(ErrorCode.INVALID_REQUEST, "The request was cancelled")
-        if isinstance(result, InputRequired):
-            is_good = request.can_ask(result)
-        else:
-            request.reply(result)  # Not sent. It raises if the result breaks the output schema, or cannot be encoded.
-            is_good = not (isinstance(result, ToolResult) and result.is_error)
-        if not is_good:
+        if isinstance(result, InputRequired) and not request.can_ask(result):
+            raise _ErrorResult(result)
+        request.reply(result)  # Not sent. It raises if the result breaks the output schema, or cannot be encoded.
+        if isinstance(result, ToolResult) and result.is_error:
             raise _ErrorResult(result)
         return result
 
@@ -226,7 +224,7 @@ async def _enter_in(thread: Any, call: Callable[[], Any], stack: AsyncExitStack)
 
     async def leave(*details: Any) -> None:
         if started:
-            await thread.call(partial(variables.run, own_stack.__exit__, *details))
+            await thread.call(partial(variables.run, own_stack.__exit__, *details), is_cleanup=True)
 
     stack.push_async_exit(leave)  # First, because the thread goes on if this task is cancelled.
     return await thread.call(partial(variables.run, enter))

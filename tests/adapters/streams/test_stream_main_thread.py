@@ -13,7 +13,8 @@ from stream_rig import each_runtime, in_thread, process, served, text, until
 
 from conversation import call, cancel
 from sansio_mcp import Server, ServerInfo
-from sansio_mcp_adapters import MainThreadWorkers
+from sansio_mcp.testing import Client
+from sansio_mcp_adapters import MainThreadWorkers, drain
 from sansio_mcp_adapters.client import connect
 from sansio_mcp_adapters.tasks import with_tasks
 from sansio_mcp_adapters.toolbox import Depends, Toolbox
@@ -80,6 +81,33 @@ def test_a_def_tool_with_an_async_dependency_runs_there_too(adapter):
     assert (text(reply.result()), threads) == ("Ann open", [threading.get_ident()] * 3)
 
 
+@each_runtime
+def test_a_cancelled_tool_with_an_async_dependency_never_starts_and_its_generator_is_closed(adapter):
+    box, workers, journal = Toolbox(), MainThreadWorkers(), []
+
+    def document():
+        try:
+            yield
+        finally:
+            journal.append("closed")
+
+    async def user(): ...
+
+    @box.tool
+    def delete(document: Annotated[None, Depends(document)], user: Annotated[None, Depends(user)]) -> None:
+        journal.append("deleted")
+
+    with served(adapter, Server(ServerInfo("a", "1"), box), workers=workers) as wire:
+        wire.send(call(1, "delete"))
+        assert workers.run_pending(60) == 1
+        until(lambda: workers._jobs)
+        (waiting,) = workers._jobs
+        wire.send(cancel(1))
+        until(lambda: waiting not in workers._jobs)
+        assert workers.run_pending(60) == 1
+    assert journal == ["closed"]
+
+
 def test_jobs_do_not_nest_and_late_ones_wait_for_the_next_turn(caplog):
     journal = []
     workers = MainThreadWorkers(wake=lambda: journal.append("woken"))
@@ -123,3 +151,15 @@ def test_a_task_runs_on_a_thread_of_its_own_and_can_call_the_main_one():
             workers.run_pending(0.01)
     own, called = outcome.result()
     assert own != called == threading.get_ident()
+
+
+def test_a_task_that_needs_the_main_thread_finishes_while_another_thread_drains():
+    box, workers = Toolbox(), MainThreadWorkers()
+    box.tool(lambda: workers.call(lambda: "Done"), name="render")
+    client = Client(with_tasks(Server(ServerInfo("a", "1"), box), ["render"]))
+    id = client.start_task("render")
+    until(lambda: workers._jobs)
+    draining = in_thread(drain)
+    while not draining.done():
+        workers.run_pending(0.01)
+    assert client.follow_task(id).joined_text == "Done"

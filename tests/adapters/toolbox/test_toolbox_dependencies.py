@@ -34,6 +34,7 @@ from sansio_mcp import (
     ToolResult,
     Wrapper,
 )
+from sansio_mcp.client import Call
 from sansio_mcp_adapters.client import connect
 from sansio_mcp_adapters.tasks import with_tasks
 from sansio_mcp_adapters.toolbox import Context, Depends, Schema, Toolbox
@@ -185,6 +186,21 @@ def test_a_transaction_commits_only_if_the_client_gets_a_good_result(form, outco
     assert (result is not None and not result.is_error) == (event == "commit")
     if isinstance(outcome, ToolError) or getattr(outcome, "is_error", False):
         assert result.joined_text == "No."
+
+
+@pytest.mark.parametrize(
+    ("state", "event"), [(1, "commit"), ({1}, "rollback"), ("x" * 2**21, "rollback")], ids=range(3)
+)
+def test_a_question_commits_only_if_its_state_can_be_sent(state, event):
+    box, events = Toolbox(), []
+
+    @box.tool
+    def work(transaction=Depends(transactions(events)[0])) -> InputRequired:
+        return InputRequired(FORM.questions, state=state)
+
+    asking = client_of(box, capabilities={"elicitation": {}}).start(Call.call_tool("work"))
+    asking.run()
+    assert [each.split()[0] for each in events] == [event] and asking.done == (event == "rollback")
 
 
 def test_a_failed_commit_fails_the_call_and_the_outer_generators_see_it():
