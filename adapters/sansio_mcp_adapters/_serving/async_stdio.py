@@ -42,9 +42,9 @@ async def serve_stdio(server: Server, **options: Unpack[Options]) -> None:
         await ThreadCall(runtime, _WRITER, partial(write_all, output, data)).result()
 
     def on_sigterm() -> None:
-        if is_draining:  # A host that has closed the input, and then sends SIGTERM, sends SIGKILL next.
+        if is_draining or stream.has_input_ended:  # A host that has closed the input sends SIGKILL after SIGTERM.
             start_thread("drain", run_drain_hooks, False)
-        else:
+        if not is_draining:
             stream.stop()
 
     is_draining = False

@@ -24,6 +24,8 @@ class Stream(Runner):
             raise TypeError(f"workers= takes a sansio_mcp_adapters.Workers, not {workers!r}.")
         self.write_now: Callable[[bytes], int | None] | None = None
         """If the transport has one: a write that never waits, and says how many bytes it took."""
+        self.has_input_ended = False
+        """For a stream of lines."""
         self._is_writing = False  # Or about to: new output will be seen without a signal.
         self._may_read, self._may_write, self._done = Signal(runtime), Signal(runtime), Signal(runtime)
         self._pump = Pump(server, wake=self._wake_writer, whole_messages=whole_messages, **options)
@@ -63,6 +65,7 @@ class Stream(Runner):
     async def _read(self, receive: Callable[[], Awaitable[Any]]) -> None:
         try:
             while (data := await receive()) is not None:
+                self.has_input_ended = not data
                 self._pump.receive(data)
                 self.advance()
                 while not self._pump.wants_input:

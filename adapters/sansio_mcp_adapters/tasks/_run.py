@@ -90,7 +90,7 @@ class Run:
     def _call_tool(self, task: Task) -> tuple[dict[str, Any] | None, Update]:
         """The tool's last response, and the change to the task that follows from it."""
         settings, origin, params = self._settings, self._origin, task.call
-        is_creators_context = task.turn == 0
+        is_creators_context = task.turn == 0 or origin.context is None  # With none, another poll would do no better.
         if settings.load_context and (task.has_context or not origin.has_context):
             context, is_creators_context = settings.load_context(task.context), True
             origin = evolve(origin, context=context, scopes=frozenset(task.creators_scopes))

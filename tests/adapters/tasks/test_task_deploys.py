@@ -14,7 +14,7 @@ import pytest
 from attrs import evolve
 from tasks_rig import InMemory, Named, runs, text_of, until
 
-from conversation import ANYTHING, TEXT, server_of
+from conversation import ANYTHING, MODERN, TEXT, request, server_of
 from sansio_mcp import (
     CallTool,
     Catalog,
@@ -99,6 +99,19 @@ def test_sigterm_after_the_end_of_input_cuts_the_drain_short(kind, processes, tm
     stop(old, "SIGTERM")
     old.process.wait(60)
     assert Path(f"{gate}.cancelled").exists() and new.get(running)["status"] == "failed"
+
+
+def test_sigterm_cuts_the_drain_short_while_a_call_still_runs_after_the_end_of_input(processes, tmp_path):
+    old = processes.server("asyncio", store=str(tmp_path / "db"), limits={"drain_ms": 600_000})
+    old.start("hold", path=str(task := tmp_path / "task"))
+    plain = {"name": "hold", "arguments": {"path": str(call := tmp_path / "call")}, "_meta": MODERN}
+    old.process.stdin.write(request("plain", "tools/call", **plain) + request("last", "ping")[:-1])
+    stop(old, "end of input")
+    assert old._responses.get(timeout=60)["id"] == "last"  # A line with no end is read only at the end of input.
+    until(lambda: runs(task) and runs(call))
+    stop(old, "SIGTERM")
+    old.process.wait(60)
+    assert Path(f"{task}.cancelled").exists()
 
 
 @pytest.mark.slow
@@ -217,6 +230,24 @@ def test_a_task_that_is_refused_at_every_poll_ends_with_that_refusal():
     server, id, _, _ = asks_behind_a_dependency(False, ttl_ms=3000)
     (narrow := InMemory(server, context="narrow")).update(id, a={"action": "decline"})
     assert "Not for you" in text_of(narrow.wait(id))
+
+
+def test_where_there_is_no_context_a_dependencys_error_ends_the_task():
+    box, tickets = Toolbox(), ["a"]
+
+    def ticket():
+        if not tickets:
+            raise ToolError("No such ticket")
+
+    @box.tool
+    def work(row: None = Depends(ticket)) -> InputRequired:
+        return InputRequired({"a": FormQuestion("Say.", TEXT)})
+
+    client = InMemory(with_tasks(server_of(box), ["work"]))
+    client.wait(id := client.start("work"), "input_required")
+    tickets.clear()
+    client.update(id, a={"action": "decline"})
+    assert text_of(client.wait(id)) == "No such ticket"
 
 
 def test_version_0_2_0_which_ignores_a_saved_context_is_not_left_to_restart_a_drained_task(tmp_path):
