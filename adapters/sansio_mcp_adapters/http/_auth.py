@@ -64,6 +64,8 @@ class Auth:
 
         if not isinstance(audience, str) or not audience:
             raise TypeError(f"audience= takes this server's name in its tokens, usually its URL, not {audience!r}.")
+        if resource is None and not audience.startswith(("http://", "https://")):
+            raise ValueError("This audience is no URL, so give resource= too, such as 'https://example.com/mcp'.")
         if context is not None and not callable(context):
             raise TypeError(f"context= takes a function of the token's claims, not {context!r}.")
         keys = IssuerKeys(issuer, jwks_url)

@@ -247,7 +247,7 @@ def test_a_stalled_issuer_and_a_flood_of_unknown_keys_hold_up_no_known_key(issue
         ("http://login.example.com", {}, "https URL"),
         ("https://login.example.com", {"jwks_url": "file:///keys"}, "https URL"),
         ("https://login.example.com", {"audience": None}, "audience= takes"),
-        ("https://login.example.com", {"audience": "tickets"}, "resource must be a URL"),
+        ("https://login.example.com", {"audience": "tickets"}, "audience is no URL, so give resource= too"),
         ("https://login.example.com", {"context": "sub"}, "context= takes"),
     ],
 )
