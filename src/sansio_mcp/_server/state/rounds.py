@@ -74,7 +74,8 @@ def begin(record: Record, asked: InputRequired) -> Round:
         raise RpcError(
             ErrorCode.INVALID_REQUEST,
             "The server has a question, and no way to ask it: this stream saw no 'initialize'. "
-            "Over HTTP, this revision needs a server with sessions=Sessions(), and the Mcp-Session-Id header",
+            "Over HTTP, use a client of revision 2026-07-28. An older one needs the Mcp-Session-Id header, "
+            "which a server gives only if it has sessions=Sessions()",
         )
     # The state goes through JSON in both eras, so that what works in one works in the other.
     round = Round(pose(record, asked.questions), json.loads(encode(asked.state)))
