@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from sansio_mcp import Server, ServerInfo
+from sansio_mcp_adapters import drain_async
 from sansio_mcp_adapters.http.driver import drive_exchange
 from sansio_mcp_adapters.http.rules import Endpoint, Response
 from sansio_mcp_adapters.toolbox import Toolbox
@@ -38,4 +39,5 @@ async def serve_mcp(request: web.Request) -> web.StreamResponse:
 def make_app(arguments: list[str]) -> web.Application:
     app = web.Application()
     app.add_routes([web.route("*", "/mcp", serve_mcp), web.route("*", "/mcp/", serve_mcp)])
+    app.on_shutdown.append(lambda app: drain_async())  # Lets running tasks finish.
     return app
