@@ -28,6 +28,17 @@ class SessionLost(Exception):
         self.error = error
 
 
+def is_temporary(error: Exception) -> bool:
+    if isinstance(error, RpcError):
+        return error.code == ErrorCode.INTERNAL_ERROR and not isinstance(error, InvalidResult)
+    status = getattr(error, "status", 500)  # An HTTP transport's errors have one.
+    return status >= 500 or status in (408, 429)
+
+
+def retry_after(error: Exception) -> float:
+    return getattr(error, "retry_after", None) or 0
+
+
 def read_error(shape: Any, method: str | None = None) -> RpcError:
     """The `error` member of a response. Even a malformed one says that the request failed."""
     members = shape if type(shape) is dict else {"message": shape}

@@ -7,7 +7,7 @@ from .._base.errors import RpcError, excerpt
 from .._base.json import JsonObject
 from .._values.changes import LISTS
 from ._calls import LISTEN
-from ._errors import Cancelled
+from ._errors import Cancelled, is_temporary, retry_after
 from ._events import Restart
 from ._opening import reopen, until_open
 from ._requests import exchange
@@ -102,18 +102,18 @@ def _keep_listening(run: Run, params: JsonObject) -> Flow[None]:
         opened_at = state.now
         try:
             yield from exchange(run, LISTEN, params)
-            why = "the server ended it"
+            why, at_least = "the server ended it", 0.0
         except _Narrowed:
             continue
         except Exception as error:
             if run.waiters:
                 raise
-            why = excerpt(str(error), 200)
-            if isinstance(error, RpcError):
+            why, at_least = excerpt(str(error), 200), retry_after(error)
+            if isinstance(error, RpcError) and not is_temporary(error):
                 state.listens.pop(run, None)
                 return state.report(f"The server refused to go on with a subscription: {why}")
         run.tell_waiters(None, None)
-        delay = _FIRST_DELAY if state.now - opened_at > _LONGEST_DELAY else delay
+        delay = max(_FIRST_DELAY if state.now - opened_at > _LONGEST_DELAY else delay, at_least)
         state.report(f"A subscription is closed, and changes are missed until it is opened in {delay:g} s: {why}")
         run.set_alarm(delay)
         yield

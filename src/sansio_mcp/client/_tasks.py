@@ -8,7 +8,7 @@ from .._base.errors import ErrorCode, RpcError
 from .._base.json import JsonObject
 from .._values.results import ToolResult
 from ._calls import Call, PlannedCall
-from ._errors import InvalidResult
+from ._errors import InvalidResult, is_temporary, retry_after
 from ._requests import answer_rounds, ask, sleep
 from ._results import read_tool_result, request
 from ._settings import Extension
@@ -93,10 +93,10 @@ class _Poller:
             try:
                 return (yield from request(self._run, method, {"taskId": self._id, **params}))
             except (ConnectionError, RpcError, TimeoutError) as error:
-                if (tries := tries + 1) == _TRIES or not _is_temporary(error):
+                if (tries := tries + 1) == _TRIES or not is_temporary(error):
                     raise
-                retry_after = getattr(error, "retry_after", None) or 0
-            yield from self._pause(_USUAL_PAUSE_MS, at_least=retry_after)
+                wait = retry_after(error)
+            yield from self._pause(_USUAL_PAUSE_MS, at_least=wait)
 
     def _answer(self, questions: JsonObject) -> Flow[None]:
         """A question may stay listed for a while after its answer, but the user sees it once."""
@@ -123,13 +123,6 @@ class _Poller:
                 raise TimeoutError(f"The task showed no progress for {timeout} seconds.")
             seconds = min(seconds, timeout)
         return sleep(self._run, max(seconds, at_least))
-
-
-def _is_temporary(error: Exception) -> bool:
-    if isinstance(error, RpcError):
-        return error.code == ErrorCode.INTERNAL_ERROR and not isinstance(error, InvalidResult)
-    status = getattr(error, "status", 500)  # An HTTP transport's errors have one.
-    return status >= 500 or status in (408, 429)
 
 
 def _result_of(task: JsonObject) -> JsonObject:

@@ -70,6 +70,7 @@ def test_a_subscription_may_be_refused_or_never_acknowledged():
         lambda script: script.replies({}),
         lambda script: script.notifies("cancelled", requestId=script.last.id),
         lambda script: script.fail(script.last, ConnectionError("reset")),
+        lambda script: script.refuses(-32603, "Shutting down"),
     ],
 )
 def test_a_subscription_that_ends_is_opened_again_ever_more_slowly(end):
@@ -86,6 +87,17 @@ def test_a_subscription_that_ends_is_opened_again_ever_more_slowly(end):
     script.refuses(-32000, "Go away")
     script.wait(1000)
     assert "Go away" in script.faults[-1] and len(script.sent) == 10
+
+
+def test_a_subscription_is_opened_again_no_sooner_than_the_server_says():
+    script, _ = subscribed()
+    error = ConnectionError("429")
+    error.retry_after = 90
+    script.fail(before := script.last, error)
+    script.wait(89)
+    assert script.last is before
+    script.wait(1)
+    assert script.last is not before
 
 
 def test_unsubscribing_narrows_only_the_subscriptions_that_it_concerns():
