@@ -46,6 +46,12 @@ def checked(headers: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in headers.items()}
 
 
+def session_id(headers: Mapping[str, str]) -> str | None:
+    if (given := headers.get(SESSION)) is not None and not _VALUE.fullmatch(given):
+        raise ConnectionError(f"The server's {SESSION} is not printable ASCII text, so it cannot be sent back.")
+    return given
+
+
 def is_stateless(outgoing: Outgoing) -> bool:
     return outgoing.revision is not None and REVISIONS[outgoing.revision].stateless
 

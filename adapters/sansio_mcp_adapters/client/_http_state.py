@@ -203,8 +203,8 @@ class HttpRules:
         if status >= 400:
             return (yield from self._take_refusal(exchange, outgoing, headers))
         if outgoing.method == "initialize":
-            headers = headers | rules.checked(rules.session_headers(None, response_headers.get(rules.SESSION)))
-            self._session_id = response_headers.get(rules.SESSION)
+            self._session_id = rules.session_id(response_headers)
+            headers = headers | rules.session_headers(None, self._session_id)
         if rules.media_type(response_headers) == EVENT_STREAM:
             return (yield from self._follow(exchange, outgoing, headers))
         limit = self._protocol.limits.message_bytes

@@ -195,3 +195,4 @@ def test_a_session_id_that_is_no_plain_text_is_never_sent():
     driver.answer(*driver.take(), {}, {"Mcp-Session-Id": "a\0b"})
     driver.rules.close()
     assert driver.take() == [] and "mcp-session-id" in str(driver.finished[call].error)
+    assert type(driver.finished[call].error) is ConnectionError  # The server's fault, and not the caller's.

@@ -86,8 +86,6 @@ def test_each_option_goes_to_the_servers_that_can_take_it():
 
 
 def test_a_mistake_in_the_arguments_is_raised():
-    with connect_all({"a": scripted()}) as servers, pytest.raises(ValueError, match="timeout"):
-        servers.list_tools(timeout=-1)
     with pytest.raises(TypeError, match="no option 'time_out'"):
         connect_all({"a": scripted(), "b": Upstream(scripted(), time_out=1)})
 

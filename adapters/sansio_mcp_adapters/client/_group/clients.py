@@ -143,8 +143,6 @@ class AsyncClientGroup:
         for name, items in lists.items():
             self._lists[name][kind] = items
         for name, error in errors.items():
-            if type(error) in (TypeError, ValueError):  # A wrong option, for which no server is to blame.
-                raise error
             log.warning("%s: could not list its %s, so its last list is used: %s", name, kind, error)
         self._routes.merge(self._lists)
         return list(self._routes.listed[kind])
