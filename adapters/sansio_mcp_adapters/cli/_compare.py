@@ -89,7 +89,7 @@ class Comparison:
             is_mapping = not old["properties"] and isinstance(new.get("additionalProperties"), dict)
             if (others := old.get("additionalProperties", is_mapping)) is not False:
                 yield from (f".*{each}" for each in self._breaks(others, new.get("additionalProperties")))
-            if "propertyNames" in accepted:
+            if "propertyNames" in accepted and sent.get("additionalProperties") is not False:
                 keys = [{"allOf": [{"type": "string"}, each.get("propertyNames", True)]} for each in (old, new)]
                 yield from (f" has keys that{each}" for each in self._compare(*keys))
 
@@ -119,7 +119,8 @@ class Comparison:
 
 def _both(one: _Schema, other: _Schema) -> _Schema:
     members = {"properties": other["properties"] | one["properties"], "required": one["required"] + other["required"]}
-    stricter = {key: other[key] for key in _KEYWORDS[one["type"]] if _is_stricter(key, other.get(key), one.get(key))}
+    bounds = [key for key in _KEYWORDS[one["type"]] if key.startswith(("min", "max", "exclusive"))]
+    stricter = {key: other[key] for key in bounds if _is_stricter(key, other.get(key), one.get(key))}
     return other | one | stricter | members
 
 

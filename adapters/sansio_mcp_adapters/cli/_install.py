@@ -169,11 +169,11 @@ def _is_local_module(word: str) -> bool:
 
 def _full_path(word: str) -> str:
     """A host starts its servers in another folder. A bare word may be a subcommand or a module, so it is left alone."""
-    if option := re.fullmatch(r"(--[\w-]+=)(.+)", word):
+    if option := re.fullmatch(r"(--[\w-]+=)(.*\w.*)", word):  # Alone, a dot may be a separator.
         return option[1] + _full_path(option[2])
     path = word.rpartition(":")[0] if ".py:" in word else word
-    is_path = re.match(r"\.\.?[/\\]", path) or (re.search(r"[./\\]", path) and os.path.exists(path))
-    return os.path.abspath(path) + word[len(path) :] if is_path else word
+    is_path = path.startswith(("./", "../")) or (re.search(r"[./\\]", path) and os.path.exists(path))
+    return os.path.abspath(path) + word[len(path.rstrip("/") or path) :] if is_path else word
 
 
 def _variable(text: str) -> tuple[str, str]:

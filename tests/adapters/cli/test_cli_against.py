@@ -14,6 +14,9 @@ def record(*required, **properties):
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
+CLOSED = record(a=STRING) | {"additionalProperties": False}
+
+
 def tree(leaf):
     node = record(leaf=leaf, children={"type": "array", "items": {"$ref": "#/$defs/node"}})
     return {"$defs": {"node": node}, "$ref": "#/$defs/node"}
@@ -67,10 +70,16 @@ def test_an_argument_may_only_widen_and_a_result_only_narrow(wide, narrow, lost,
         ),
         ({"anyOf": [{"$ref": "#"}, INTEGER]}, INTEGER),
         (OBJECT, OBJECT | {"additionalProperties": False}),
+        (CLOSED, CLOSED | {"propertyNames": {"enum": ["a"]}}),
     ],
 )
 def test_the_same_meaning_breaks_nobody(old, new, is_output):
     assert breaks(old, new, is_output) == []
+
+
+def test_a_pattern_in_all_of_does_not_hide_a_new_one():
+    new = STRING | {"pattern": "b", "allOf": [{"pattern": "a"}]}
+    assert breaks(STRING | {"pattern": "a"}, new) == [" has changed its pattern from a to b"]
 
 
 def test_a_member_that_is_gone_is_told_once():

@@ -60,6 +60,11 @@ def test_a_module_of_this_folder_and_paths_that_begin_with_a_dot(cli, folder):
     assert entry["env"] == {"PYTHONPATH": str(folder)}
 
 
+def test_an_options_value_that_is_no_path_is_left_alone_and_a_last_slash_stays(cli, folder):
+    _, entry = printed(cli, shlex.join([sys.executable, "--decimal=.", r"--match=.\w+", "--prefix=./out/"]))
+    assert entry["args"] == ["--decimal=.", r"--match=.\w+", f"--prefix={folder / 'out'}/"]
+
+
 def test_only_the_paths_in_a_command_are_made_full(cli, folder):
     (folder / "data").mkdir()
     (folder / "app.py").touch()
