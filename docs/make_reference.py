@@ -59,7 +59,8 @@ def code(node):
 
 
 def parameters(function):
-    return re.sub(r"^(self|cls)(, |$)", "", code(function.args))
+    shown = re.sub(r"=_\w+", "=...", code(function.args))  # A private name tells the reader nothing.
+    return re.sub(r"^(self|cls)(, |$)", "", shown)
 
 
 def one_line(text):

@@ -24,7 +24,7 @@ from ._settings import Extension, Limits, ServerDescription, Settings
 from ._state import Run, State
 
 _T = TypeVar("_T")
-_MAX_TIMEOUT = 3600.0
+_MAX_TIMEOUT = float(3600)  # Told from a caller's 3600.0 by identity, and Python may share equal literals.
 _DEFAULT_LIMITS = Limits()
 
 
