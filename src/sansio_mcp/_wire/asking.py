@@ -150,11 +150,12 @@ def read_answer(request: JsonObject, result: Any, validator: Validator, *, path:
     answer = read(result, kind, path)
     if not isinstance(answer, ElicitationAnswer):
         return answer
-    schema = request["params"].get("requestedSchema")
+    schema = (request.get("params") or {}).get("requestedSchema")
     if schema is None or answer.action != "accept":
         return evolve(answer, content={})
     # A field that the form does not have is one that its schema does not check.
-    content = {name: each for name, each in answer.content.items() if each is not None and name in schema["properties"]}
+    fields = schema.get("properties", ())
+    content = {name: each for name, each in answer.content.items() if each is not None and name in fields}
     if problem := validator(schema)(content):
         raise invalid_params(f"'{path}.content' does not fit the form: {problem}")
     return evolve(answer, content=content)

@@ -304,3 +304,10 @@ def test_a_request_that_is_no_question_is_refused(posed):
         read_question(posed)
     with pytest.raises(RpcError, match="'method' must be"):
         read_answer(posed, {}, None)
+
+
+@pytest.mark.parametrize("members", [{}, {"params": {"message": "Go on?", "requestedSchema": {"type": "object"}}}])
+def test_the_answer_to_a_form_without_fields_has_no_content(members):
+    validator = mcp.Server(mcp.ServerInfo("s", "1"), mcp.Catalog()).validator
+    request, result = {"method": "elicitation/create", **members}, {"action": "accept", "content": {"a": 1}}
+    assert read_answer(request, result, validator) == mcp.ElicitationAnswer("accept")
