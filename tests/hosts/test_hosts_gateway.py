@@ -1,8 +1,12 @@
-"""A real host calls the reference servers of the MCP project, which stand behind the gateway."""
+"""A real host calls the reference servers of the MCP project behind the gateway, and reads a file as it does."""
 
+import json
 import subprocess
+import sys
 
-from host_rig import COMMAND, INSTALLED, needs_hosts, with_hosts
+from host_rig import COMMAND, INSTALLED, Opencode, needs_hosts, with_hosts
+
+from sansio_mcp_adapters.client import connect_all
 
 pytestmark = needs_hosts
 
@@ -34,3 +38,27 @@ def test_the_reference_servers_behind_the_gateway(kind, tmp_path):
     }
     model = host.converse({"all": [*COMMAND, "gateway", str(tmp_path / "mcp.json")]}, calls)
     assert [wanted for wanted in calls if wanted not in model.shown.get(wanted, "")] == [], model.shown
+
+
+SHOP = """
+from sansio_mcp import Server, ServerInfo
+from sansio_mcp_adapters import stdio
+from sansio_mcp_adapters.toolbox import Toolbox
+
+box = Toolbox()
+for name in "wipe.all", "wipe-all", "admin.add", "admin_drop", "administer":
+    box.tool(name=name)(lambda: "Done")
+stdio.serve(Server(ServerInfo("shop", "1"), box))
+"""
+
+
+def test_opencodes_rules_deny_the_same_tools_here_as_in_opencode(tmp_path):
+    host, file = Opencode(tmp_path), tmp_path / ".config/opencode/opencode.json"
+    host.write("shop.py", SHOP)
+    with host.set_up({"my.shop": [sys.executable, str(tmp_path / "shop.py")]}, {}) as model:
+        rules = {"tools": {"my_shop_wipe_all": False}, "permission": {"my_shop_admin_*": "deny"}}
+        host.write(file, json.loads(file.read_text("utf-8")) | rules)
+    theirs = {name.removeprefix("my_shop_") for name in model.offered if name.startswith("my_shop_")}
+    with connect_all(file) as group:
+        ours = {tool.name for tool in group.list_tools()}
+    assert ours == theirs == {"wipe-all", "administer"}
