@@ -1,10 +1,20 @@
 """What a person types, where that differs by system."""
 
 import shlex
+from select import select
+from typing import IO
 
 from .files import IS_WINDOWS
+from .interrupts import longest_wait
 
 END_OF_INPUT_KEYS = "Ctrl-Z and Enter" if IS_WINDOWS else "Ctrl-D"
+
+
+def read_line(file: IO[bytes]) -> bytes:
+    """Waits for a line of an unbuffered file, and misses no Ctrl-C. On Windows, the console ends the read itself."""
+    while not IS_WINDOWS and not select([file], [], [], longest_wait())[0]:
+        pass
+    return file.readline()
 
 
 def split_command(text: str) -> list[str]:

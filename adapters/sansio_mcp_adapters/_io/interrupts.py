@@ -15,11 +15,23 @@ else:  # The same functions, already loaded. `signal` adds only enums, which eve
 _CANCELLATIONS = ("asyncio", "CancelledError"), ("trio", "Cancelled")
 
 
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def longest_wait() -> float:
+    """For how many seconds this thread may block. The main thread sees Ctrl-C between two short waits.
+
+    A signal ends no wait if it comes just before it, if another thread takes it, or on Windows.
+    """
+    return 0.1 if is_main_thread() else 3600
+
+
 def is_ctrl_c(error: BaseException) -> bool:
     """It comes in a group if it lands in one of a tool's own tasks. No signal reaches a thread but the main one."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_ctrl_c, error.exceptions))
-    return isinstance(error, KeyboardInterrupt) and threading.current_thread() is threading.main_thread()
+    return isinstance(error, KeyboardInterrupt) and is_main_thread()
 
 
 def is_interruption(error: BaseException) -> bool:
@@ -34,7 +46,7 @@ def is_interruption(error: BaseException) -> bool:
 def defer_ctrl_c() -> Iterator[None]:
     """Holds Ctrl-C back until the end of a short block, such as one that starts a process and records it."""
     handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    if not is_main_thread() or not callable(handler):
         yield
         return
     held: list[Any] = []

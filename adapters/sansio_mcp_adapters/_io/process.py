@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +10,7 @@ from typing import NoReturn
 
 from . import forks
 from .files import flush_standard_streams
-from .interrupts import signal
+from .interrupts import is_main_thread, signal
 from .shutdown import drain
 from .threads import start_thread
 
@@ -21,7 +20,7 @@ TERMINATION_SECONDS = 5.0
 @contextmanager
 def unwinding_on_sigterm(stop: Callable[[], object]) -> Iterator[None]:
     """SIGTERM calls `stop`, and ends the process once the block is left. A program's own handler is left alone."""
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+    if not is_main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
     forks_before, is_terminated = forks.count, False

@@ -18,8 +18,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import IO, Any, Protocol, TypeVar, cast
 
-from .files import IS_WINDOWS, log_failure, pipe_reader, write_all
-from .interrupts import defer_ctrl_c
+from .files import log_failure, pipe_reader, write_all
+from .interrupts import defer_ctrl_c, is_main_thread, longest_wait
 from .threads import start_thread
 
 _T = TypeVar("_T")
@@ -200,17 +200,12 @@ class _ThreadSignal:
         waiter: SimpleQueue[bool] = SimpleQueue()
         self._waiters.append(waiter)
         try:
-            if timeout is None and not (self._is_set or IS_WINDOWS):  # The usual wait, twice in each call.
+            if timeout is None and not (self._is_set or is_main_thread()):  # The usual wait, twice in each call.
                 was_woken = await _without_lock(waiter.get)
             while not (was_woken or self._is_set) and (seconds := deadline - monotonic()) > 0:
                 with suppress(Empty):
-                    was_woken = await _without_lock(partial(waiter.get, timeout=min(seconds, _longest_wait())))
+                    was_woken = await _without_lock(partial(waiter.get, timeout=min(seconds, longest_wait())))
         finally:
             self._waiters.remove(waiter)
         was_set, self._is_set = was_woken or self._is_set or not waiter.empty(), False
         return was_set
-
-
-def _longest_wait() -> float:
-    """On Windows, Ctrl-C does not interrupt a wait for a lock. The main thread sees it between two short waits."""
-    return 0.1 if IS_WINDOWS and threading.current_thread() is threading.main_thread() else 3600

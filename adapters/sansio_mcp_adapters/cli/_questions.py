@@ -19,7 +19,7 @@ from sansio_mcp import (
     UrlQuestion,
 )
 
-from .._io.console import END_OF_INPUT_KEYS
+from .._io.console import END_OF_INPUT_KEYS, read_line
 from ._arguments import typed
 from ._terminal import say
 
@@ -53,7 +53,7 @@ def _read(prompt: str) -> str:
         raise EOFError
     # Unbuffered: a buffer would swallow a script's later lines, and a thread that holds its lock blocks the exit.
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as stdin:
-        if not (line := stdin.readline()):
+        if not (line := read_line(stdin)):
             raise EOFError
     if not sys.stdin.isatty():
         say("")  # A terminal would have shown the end of the line.

@@ -3,9 +3,10 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
-from cli_rig import TIMEOUT, read_until, started, tools
+from cli_rig import COMMAND, TIMEOUT, read_until, started, tools
 
 from systems import IS_WINDOWS, windows_lacks
 
@@ -21,6 +22,14 @@ CONSENT = {"message": "Sure?", "requestedSchema": {"type": "object", "properties
 VISIT = {"mode": "url", "message": "Pay", "url": "https://example.com/pay", "elicitationId": "e"}
 SAMPLE = {"maxTokens": 1, "messages": [{"role": "user", "content": {"type": "text", "text": "Hi"}}]}
 needs_a_terminal = windows_lacks("pseudo-terminals")
+# Another thread takes the signal, so it interrupts no read. Nor does one that comes just before the read begins.
+WITH_SIGINT_ELSEWHERE = """
+import signal, sys, threading
+from sansio_mcp_adapters.cli import main
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+sys.exit(main())
+"""
 
 
 def asking(params):
@@ -30,9 +39,14 @@ def asking(params):
 
 
 @pytest.fixture
-def at_a_terminal(scripted):
+def command():
+    return COMMAND
+
+
+@pytest.fixture
+def at_a_terminal(scripted, command):
     ours, theirs = os.openpty()
-    with started("call", scripted(asking(FORM)), "t", stdin=theirs, stderr=theirs) as process:
+    with started("call", scripted(asking(FORM)), "t", command=command, stdin=theirs, stderr=theirs) as process:
         read_until(ours, r"The server asks: Who\?(?s:.*)code \(string\): ")
         yield process, ours
     os.close(ours)
@@ -67,6 +81,7 @@ def test_ctrl_d_cancels_the_question(at_a_terminal):
 
 
 @needs_a_terminal
+@pytest.mark.parametrize("command", [COMMAND, [sys.executable, "-c", WITH_SIGINT_ELSEWHERE]], ids=["main", "other"])
 def test_ctrl_c_at_a_question_ends_the_command(at_a_terminal):
     process, _ = at_a_terminal
     process.send_signal(signal.SIGINT)

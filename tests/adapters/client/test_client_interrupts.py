@@ -105,11 +105,12 @@ def test_a_signals_handler_may_close_the_client_at_any_point(monkeypatch, during
     assert point > 20
 
 
-def test_ctrl_c_interrupts_a_call_that_waits():
-    """The signal arrives in another thread on Windows, and wakes no wait by itself."""
+@pytest.mark.parametrize("thread", ["main", "other"])
+def test_ctrl_c_interrupts_a_call_that_waits(thread):
+    """In another thread, as always on Windows, the signal wakes no wait. Nor does one that comes just before it."""
 
     def interrupt():
-        if hasattr(signal, "pthread_kill"):
+        if thread == "main" and hasattr(signal, "pthread_kill"):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         else:
             signal.raise_signal(signal.SIGINT)
