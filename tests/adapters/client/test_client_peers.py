@@ -73,6 +73,8 @@ def test_the_official_python_server(connect, official_site, path, revision):
     assert client.call_tool("ask").joined_text == "Ann 30 hello file:///work"
 
     client.call_tool("report", progress=lambda *report: reports.append(report))
+    if path == "/sse":  # Its one stream does not say whose a log is, so the call does not wait for the callback.
+        until(lambda: heard)
     assert (reports, heard.pop().params["data"]) == ([(1, 2, "half")], "careful")
     before = client.call_tool("count_cancellations")
     with pytest.raises(InterruptedError):
