@@ -129,9 +129,11 @@ def test_reload_follows_a_file_through_a_mistake(cli, folder):
     with started("serve", "app/shop.py", "--http", "0", "--reload", "--host", "localhost") as process:
         url = read_until(process.stderr, r"Serving at (http://localhost:\d+/mcp)\n")[1]
         read_until(process.stderr, "must be a Server.*\nWaiting for a file to change.")
-        while cli("call", url, "t", "--timeout", "1").out != "mended\n":  # uvicorn misses a change as it starts.
+        seconds = 1
+        while cli("call", url, "t", "--timeout", str(seconds)).out != "mended\n":
             assert process.poll() is None, process.stderr.read().decode()
-            file.write_text(source("'mended'"))
+            file.write_text(source("'mended'"))  # Each time, because uvicorn misses a change as it starts.
+            seconds *= 2  # Or each change could cut a slow start short.
         process.terminate()
         assert b"Traceback" not in process.communicate(timeout=TIMEOUT)[1]
 
