@@ -11,7 +11,7 @@ END_OF_INPUT_KEYS = "Ctrl-Z and Enter" if IS_WINDOWS else "Ctrl-D"
 
 
 def read_line(file: IO[bytes]) -> bytes:
-    """Waits for a line of an unbuffered file, and misses no Ctrl-C. On Windows, the console ends the read itself."""
+    """From an unbuffered file, in short waits until the line begins. On Windows, `select` takes only sockets."""
     while not IS_WINDOWS and not select([file], [], [], longest_wait())[0]:
         pass
     return file.readline()

@@ -22,7 +22,7 @@ def is_main_thread() -> bool:
 def longest_wait() -> float:
     """For how many seconds this thread may block. The main thread sees Ctrl-C between two short waits.
 
-    A signal ends no wait if it comes just before it, if another thread takes it, or on Windows.
+    A long one could miss it: on Windows, or if the signal comes just before the wait or goes to another thread.
     """
     return 0.1 if is_main_thread() else 3600
 

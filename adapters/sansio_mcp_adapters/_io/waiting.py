@@ -200,7 +200,7 @@ class _ThreadSignal:
         waiter: SimpleQueue[bool] = SimpleQueue()
         self._waiters.append(waiter)
         try:
-            if timeout is None and not (self._is_set or is_main_thread()):  # The usual wait, twice in each call.
+            if timeout is None and not (self._is_set or is_main_thread()):  # Quicker than the loop below.
                 was_woken = await _without_lock(waiter.get)
             while not (was_woken or self._is_set) and (seconds := deadline - monotonic()) > 0:
                 with suppress(Empty):
