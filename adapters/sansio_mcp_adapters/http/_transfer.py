@@ -19,6 +19,7 @@ HasLeft = Callable[[], Awaitable[bool]]
 
 # A web server takes a write of any size at once, and would hold all of it for a client that does not read.
 PIECE_BYTES = 256 * 1024
+_CUT_SHORT_SECONDS = 0.05
 _LAST_WRITE_SECONDS = 1.0
 _PEEK_SECONDS = 0.2
 
@@ -36,7 +37,7 @@ class Transfer:
         if not callable(self._body):
             return exchange.receive(self._body)
         try:
-            await self._runtime.within(self._timeout, _read_pieces(self._body, exchange))
+            await self._runtime.within(self._timeout, _read_pieces(self._runtime, self._body, exchange))
         except TimeoutError:
             exchange.refuse_body(408, f"the body did not arrive within the limit of {self._timeout} seconds")
 
@@ -121,11 +122,13 @@ class Transfer:
             raise failures.pop()
 
 
-async def _read_pieces(read: Read, exchange: Exchange) -> None:
+async def _read_pieces(runtime: Runtime, read: Read, exchange: Exchange) -> None:
     while True:
         try:
             data = await read()
         except Exception:  # Each web stack has its own for this.
+            # The web server may be sending its own 400. Hypercorn on trio exits if a response ends meanwhile.
+            await runtime.sleep(_CUT_SHORT_SECONDS)
             exchange.refuse_body(400, "the body was cut short")
         if not data:
             return

@@ -13,7 +13,7 @@ from web_live import COMMANDS, Live
 from web_site import MAX_BODY, NOTE, PATIENCE, SECRET
 from web_wire import ERAS, HANDSHAKE, LISTEN, MODERN, call, eventually, request, retry
 
-from systems import IS_WINE, needs_fork, needs_signals
+from systems import needs_fork, needs_signals
 
 ECHO = call("echo", "hi")
 INTERNAL_ERROR = {"code": -32603, "message": "Internal error"}
@@ -166,9 +166,7 @@ def half_close(connection):
 
 @pytest.mark.parametrize("leave", [vanish, reset, half_close])
 @pytest.mark.parametrize("framing", [{"content_length": "5000"}, {"transfer_encoding": "chunked"}], ids=list)
-def test_leaving_within_the_body_runs_nothing_and_frees_the_place(live, servers, key, leave, framing):
-    if IS_WINE and leave is reset and live is servers.get("hypercorn-trio") and "transfer_encoding" in framing:
-        pytest.skip("Wine's fault: a reset arrives as an end of input, and Hypercorn crashes as it answers that")
+def test_leaving_within_the_body_runs_nothing_and_frees_the_place(live, key, leave, framing):
     ask = call("hold", key).having(**framing)  # Were it run, it would keep the only place.
     body = ask.body if "content_length" in framing else b"%x\r\n%b\r\n" % (len(ask.body), ask.body)
 
@@ -180,6 +178,14 @@ def test_leaving_within_the_body_runs_nothing_and_frees_the_place(live, servers,
 
     leave(eventually(take_the_place))
     assert has_room(live, "/single")
+
+
+def test_the_server_outlives_clients_that_half_close_and_reset_within_the_body(live_asgi):
+    for _ in range(50):  # It is a race, which one try may miss.
+        leaving = live_asgi.open(ECHO.having(content_length="5000"))
+        assert live_asgi.send(ECHO).text == "hi"
+        half_close(leaving)
+        reset(leaving)
 
 
 @pytest.mark.parametrize("leave", [vanish, reset])
