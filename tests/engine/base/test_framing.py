@@ -1,6 +1,5 @@
 """Bytes to messages: splits, limits, and all that is not quite JSON."""
 
-import tracemalloc
 from itertools import pairwise
 
 import pytest
@@ -116,13 +115,13 @@ def test_a_stack_that_is_too_shallow_for_the_limit_is_still_a_parse_error():
     assert "too deep" in error_of(b"[" * 500_000 + b"\n", server)[2]
 
 
-def test_an_endless_line_takes_no_more_memory_than_the_limit():
-    protocol, chunk, errors = Protocol(server_of()), b"x" * 65536, 0
-    tracemalloc.start()
-    for _ in range(800):
-        errors += len(events_of(protocol, chunk))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+def errors_for_an_endless_line():
+    protocol, chunk = Protocol(server_of()), b"x" * 65536
+    return sum(len(events_of(protocol, chunk)) for _ in range(800))
+
+
+def test_an_endless_line_takes_no_more_memory_than_the_limit(measured):
+    errors, _, peak = measured(errors_for_an_endless_line)
     assert errors == 1
     assert peak < 5 * 1024 * 1024
 

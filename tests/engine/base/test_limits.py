@@ -1,7 +1,5 @@
 """What a message weighs, what counts as an id, and the id of a message that is too large to parse."""
 
-import tracemalloc
-
 import pytest
 
 from conversation import call, line
@@ -39,12 +37,9 @@ SHAPES = {
 
 @pytest.mark.parametrize("size", [250, 600, 54_700])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_message_never_holds_more_than_it_weighs(shape, size):
+def test_a_message_never_holds_more_than_it_weighs(shape, size, measured):
     message, limits = SHAPES[shape](size), Limits()
-    tracemalloc.start()
-    _parsed = decode(message, limits)
-    held, _ = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    _, held, _ = measured(decode, message, limits)
     assert held + len(message) <= limits.weigh(message)
 
 
@@ -117,14 +112,16 @@ def test_a_message_that_is_not_oversize_is_not_searched():
     assert id_of_oversize(line(id=7, method="cut short")[:-4], SMALL) is None
 
 
-def test_waiting_for_the_last_member_takes_no_more_memory_than_the_limit():
+def lines_within_a_long_message():
     lines, chunk = Lines(100_000), b"x" * 65536
     lines.store(b'{"params":"')
-    tracemalloc.start()
     for _ in range(200):
         lines.store(chunk)
         assert lines.take() is None
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
+    return lines
+
+
+def test_waiting_for_the_last_member_takes_no_more_memory_than_the_limit(measured):
+    lines, _, peak = measured(lines_within_a_long_message)
     lines.store(b'","id":7}\n')
     assert (id_of_oversize(lines.take(), Limits(message_bytes=100_000)), peak < 500_000) == (7, True)
