@@ -52,8 +52,10 @@ def test_ctrl_c_in_a_tool_fails_the_call_and_reaches_the_application(adapter):
         with pytest.raises(KeyboardInterrupt):
             while True:
                 workers.run_pending(60)
-        until(lambda: workers.run_pending() or not workers._jobs)
-        assert "error" in wire.replies(2)[1]
+        replies = in_thread(wire.replies, 2)
+        while not replies.done():
+            workers.run_pending(0.01)
+    assert "error" in replies.result()[1]
 
 
 @each_runtime
