@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -34,6 +35,9 @@ _T = TypeVar("_T")
 
 BACKLOG, BACKLOG_BYTES = 10_000, 16 * 1024 * 1024
 """What may wait for a slow callback. Reading cannot pause instead: the callback may be waiting for a result."""
+_LAST_CALLBACKS_SECONDS = 1.0
+
+_calling_back: ContextVar["Session | None"] = ContextVar("calling_back", default=None)
 
 
 class Channel(ABC):
@@ -106,6 +110,7 @@ class Session:
         self._questions: dict[Asked, Callable[[], object]] = {}  # Those that are open, each with how to withdraw it.
         self._answering: set[Asked] = set()  # Those whose callback is running, even if they have been withdrawn.
         self._callbacks: Mailbox[Callable[[], object] | None] = Mailbox(waiting)  # Those that belong to no call.
+        self._callbacks_ended = waiting.signal()
         self._has_dropped = False
         self._timer = waiting.signal()
         self._timer_due = math.inf
@@ -119,9 +124,9 @@ class Session:
 
     async def open(self) -> None:
         try:
+            self.waiting.spawn(self._run_callbacks)  # First, because `close` waits for it.
             self._channel.start()
             self.waiting.spawn(self._run_timer)
-            self.waiting.spawn(self._run_callbacks)
             await self.perform(Call.open())
         except BaseException:
             await self.close()
@@ -152,6 +157,8 @@ class Session:
         with self.waiting.shielded():
             try:
                 await self._stop()
+                if _calling_back.get() is not self:  # A callback that closes its client cannot wait for itself.
+                    await self._callbacks_ended.wait(_LAST_CALLBACKS_SECONDS)
             except KeyboardInterrupt:  # It may have come before the server was told to stop.
                 self.waiting.spawn(self._stop)
                 raise
@@ -249,11 +256,15 @@ class Session:
         self.advance()
 
     async def _run_callbacks(self) -> None:
-        while deliver := await self._callbacks.take():
-            try:
-                await self.waiting.call(deliver)
-            except Exception as error:
-                log_failure(error, "running a callback of the client")
+        _calling_back.set(self)
+        try:
+            while deliver := await self._callbacks.take():
+                try:
+                    await self.waiting.call(deliver)
+                except Exception as error:
+                    log_failure(error, "running a callback of the client")
+        finally:
+            self._callbacks_ended.set()
 
     async def _run_timer(self) -> None:
         while not self.is_closed:
