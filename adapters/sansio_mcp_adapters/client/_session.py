@@ -36,6 +36,7 @@ _T = TypeVar("_T")
 BACKLOG, BACKLOG_BYTES = 10_000, 16 * 1024 * 1024
 """What may wait for a slow callback. Reading cannot pause instead: the callback may be waiting for a result."""
 _LAST_CALLBACKS_SECONDS = 1.0
+"""How long `close` waits for the queued callbacks. One may be waiting for the code that closes."""
 
 _calling_back: ContextVar["Session | None"] = ContextVar("calling_back", default=None)
 

@@ -20,6 +20,14 @@ from sansio_mcp_adapters.tasks import with_tasks
 from sansio_mcp_adapters.toolbox import Depends, Toolbox
 
 
+def running_jobs(workers, function, *arguments):
+    """Calls the function in another thread, and runs the jobs in this one until it returns."""
+    outcome = in_thread(function, *arguments)
+    while not outcome.done():
+        workers.run_pending(0.01)
+    return outcome.result()
+
+
 def test_the_example_runs_its_tools_on_the_main_thread_over_http():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -52,10 +60,7 @@ def test_ctrl_c_in_a_tool_fails_the_call_and_reaches_the_application(adapter):
         with pytest.raises(KeyboardInterrupt):
             while True:
                 workers.run_pending(60)
-        replies = in_thread(wire.replies, 2)
-        while not replies.done():
-            workers.run_pending(0.01)
-    assert "error" in replies.result()[1]
+        assert "error" in running_jobs(workers, wire.replies, 2)[1]
 
 
 @each_runtime
@@ -77,10 +82,8 @@ def test_a_def_tool_with_an_async_dependency_runs_there_too(adapter):
         return f"{user} {document}"
 
     with served(adapter, Server(ServerInfo("a", "1"), box), workers=workers) as wire:
-        reply = in_thread(wire.ask, call(1, "edit"))
-        while not reply.done():
-            workers.run_pending(0.01)
-    assert (text(reply.result()), threads) == ("Ann open", [threading.get_ident()] * 3)
+        reply = running_jobs(workers, wire.ask, call(1, "edit"))
+    assert (text(reply), threads) == ("Ann open", [threading.get_ident()] * 3)
 
 
 @each_runtime
@@ -148,10 +151,7 @@ def test_a_task_runs_on_a_thread_of_its_own_and_can_call_the_main_one():
         return json.loads(result.joined_text)
 
     with served("asyncio", with_tasks(Server(ServerInfo("a", "1"), box), ["render"]), workers=workers) as wire:
-        outcome = in_thread(use, wire)
-        while not outcome.done():
-            workers.run_pending(0.01)
-    own, called = outcome.result()
+        own, called = running_jobs(workers, use, wire)
     assert own != called == threading.get_ident()
 
 
@@ -161,7 +161,5 @@ def test_a_task_that_needs_the_main_thread_finishes_while_another_thread_drains(
     client = Client(with_tasks(Server(ServerInfo("a", "1"), box), ["render"]))
     id = client.start_task("render")
     until(lambda: workers._jobs)
-    draining = in_thread(drain)
-    while not draining.done():
-        workers.run_pending(0.01)
+    running_jobs(workers, drain)
     assert client.follow_task(id).joined_text == "Done"
